@@ -1,0 +1,113 @@
+//! The values that each key may take.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use super::{Config, ConfigError, EnvConfig};
+use crate::MAX_ENVS_PER_ACTOR;
+
+const MAX_WIDTH: usize = 8192;
+const MAX_PROCESSES: usize = 1024;
+/// About 30 years.
+const MAX_SECONDS: f64 = 1e9;
+
+impl Config {
+    pub(super) fn check_limits(&self) -> Result<(), ConfigError> {
+        let Config { network, ppo, fleet, output, .. } = self;
+        self.env.check()?;
+        within("steps", self.steps, 1..=i64::MAX as u64)?;
+        within("seconds", self.seconds, 0.001..=MAX_SECONDS)?;
+
+        within("network.mlp", network.mlp.iter().copied(), 1..=MAX_WIDTH)?;
+        within("network.cnn_features", [network.cnn_features], 1..=MAX_WIDTH)?;
+        within("network.hidden", [network.hidden], 1..=MAX_WIDTH)?;
+        within("network.layers", [network.layers], 1..=64)?;
+
+        within("ppo.rollout", [ppo.rollout], 1..=65_536)?;
+        within("ppo.batch", [ppo.batch], 1..=1 << 20)?;
+        require(
+            "ppo.minibatches",
+            (1..=ppo.batch).contains(&ppo.minibatches),
+            format!("{} is not between 1 and `ppo.batch`, which is {}", ppo.minibatches, ppo.batch),
+        )?;
+        within("ppo.epochs", [ppo.epochs], 1..=1000)?;
+        within("ppo.max_lag", [ppo.max_lag], 0..=1000)?;
+        within("ppo.learning_rate", [ppo.learning_rate], 0.0..=1.0)?;
+        within("ppo.final_learning_rate_scale", [ppo.final_learning_rate_scale], 0.0..=1.0)?;
+        within("ppo.gamma", [ppo.gamma], 0.0..=1.0)?;
+        within("ppo.lambda", [ppo.lambda], 0.0..=1.0)?;
+        within("ppo.clip", [ppo.clip], 0.001..=10.0)?;
+        within("ppo.value_coef", [ppo.value_coef], 0.0..=1000.0)?;
+        within("ppo.entropy_coef", [ppo.entropy_coef], 0.0..=1000.0)?;
+        within("ppo.final_entropy_scale", [ppo.final_entropy_scale], 0.0..=1.0)?;
+        within("ppo.max_grad_norm", [ppo.max_grad_norm], 0.001..=f64::INFINITY)?;
+
+        within("fleet.actors", fleet.actors, 1..=MAX_PROCESSES)?;
+        let actors = fleet.actors.unwrap_or(1);
+        require(
+            "fleet.envs",
+            (actors..=actors * MAX_ENVS_PER_ACTOR).contains(&fleet.envs),
+            format!(
+                "{} does not give each of {actors} actor(s) 1 to {MAX_ENVS_PER_ACTOR} envs",
+                fleet.envs
+            ),
+        )?;
+        within("fleet.workers", fleet.workers, 1..=MAX_PROCESSES)?;
+        within("fleet.learner_threads", fleet.learner_threads, 1..=MAX_PROCESSES)?;
+
+        within("output.checkpoint_seconds", [output.checkpoint_seconds], 0.0..=MAX_SECONDS)?;
+        within("output.keep_checkpoints", [output.keep_checkpoints], 1..=1_000_000)?;
+        within("output.metrics_seconds", [output.metrics_seconds], 0.0..=MAX_SECONDS)
+    }
+}
+
+impl EnvConfig {
+    fn check(&self) -> Result<(), ConfigError> {
+        require(
+            "env",
+            self.id.is_some() != self.factory.is_some(),
+            "set exactly one of `env.id` (a Gymnasium id) and `env.factory` (module:function)",
+        )?;
+        require(
+            "env.scenes",
+            self.scenes.is_empty() || self.factory.is_some(),
+            "only an `env.factory` can be told its scenes",
+        )?;
+        let factories = self.factory.iter().map(|name| ("env.factory", name));
+        let wrappers = self.wrappers.iter().map(|wrapper| ("env.wrappers", &wrapper.id));
+        for (key, name) in factories.chain(wrappers) {
+            let parts = name.split_once(':');
+            let is_named =
+                parts.is_some_and(|(module, name)| !module.is_empty() && !name.is_empty());
+            require(key, is_named, format!("{name:?} is not of the form module:name"))?;
+        }
+        for name in ["scenes", "seed", "index"] {
+            require(
+                &format!("env.kwargs.{name}"),
+                self.factory.is_none() || !self.kwargs.contains_key(name),
+                format!(
+                    "Troupe gives each env its own `{name}`; call this argument something else"
+                ),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn within<T: PartialOrd + Display>(
+    key: &str,
+    values: impl IntoIterator<Item = T>,
+    range: RangeInclusive<T>,
+) -> Result<(), ConfigError> {
+    values.into_iter().try_for_each(|value| {
+        let problem = format!("{value} is not between {} and {}", range.start(), range.end());
+        require(key, range.contains(&value), problem)
+    })
+}
+
+fn require(key: &str, holds: bool, problem: impl Into<String>) -> Result<(), ConfigError> {
+    if holds {
+        return Ok(());
+    }
+    Err(ConfigError::Value { key: key.to_owned(), problem: problem.into() })
+}

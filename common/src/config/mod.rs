@@ -1,0 +1,201 @@
+//! A run's settings. Every key has a default except the choice of env.
+
+mod changes;
+mod device;
+mod limits;
+mod parse;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use changes::Change;
+pub use device::DeviceChoice;
+pub use parse::ConfigError;
+
+/// The budget of a config that sets neither `steps` nor `seconds`.
+pub const DEFAULT_STEPS: u64 = 1_000_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    pub seed: u64,
+    /// Budget in env steps trained on. The run ends with whichever budget is spent first.
+    #[serde(deserialize_with = "parse::whole_number")]
+    pub steps: Option<u64>,
+    /// Budget in wall-clock time, summed over restarts.
+    pub seconds: Option<f64>,
+    /// The learner's.
+    pub device: DeviceChoice,
+    pub env: EnvConfig,
+    pub network: NetworkConfig,
+    pub ppo: PpoConfig,
+    pub fleet: FleetConfig,
+    pub output: OutputConfig,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EnvConfig {
+    /// A Gymnasium id. Exactly one of this and `factory` is set.
+    pub id: Option<String>,
+    /// `module:function`
+    pub factory: Option<String>,
+    /// Searched first for modules. It starts as the config's folder.
+    pub path: Option<PathBuf>,
+    #[serde(deserialize_with = "parse::one_or_many")]
+    pub scenes: Vec<String>,
+    /// Innermost first.
+    pub wrappers: Vec<Wrapper>,
+    pub kwargs: toml::Table,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table like { id = \"module:Class\" }")]
+pub struct Wrapper {
+    /// `module:Class`
+    pub id: String,
+    #[serde(default)]
+    pub kwargs: toml::Table,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Memory {
+    Gru,
+    Lstm,
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NetworkConfig {
+    /// Widths of the layers that encode all leaves but images.
+    pub mlp: Vec<usize>,
+    /// Width of the layer that ends each image's CNN.
+    pub cnn_features: usize,
+    pub memory: Memory,
+    pub hidden: usize,
+    pub layers: usize,
+    pub normalize_observations: bool,
+    pub normalize_returns: bool,
+}
+
+impl Default for NetworkConfig {
+    fn default() -> Self {
+        Self {
+            mlp: vec![64],
+            cnn_features: 512,
+            memory: Memory::Gru,
+            hidden: 64,
+            layers: 1,
+            normalize_observations: true,
+            normalize_returns: true,
+        }
+    }
+}
+
+impl NetworkConfig {
+    /// S in a recurrent state of shape `[N, S, H]`.
+    pub fn state_rows(&self) -> usize {
+        match self.memory {
+            Memory::Gru => self.layers,
+            Memory::Lstm => 2 * self.layers,
+            Memory::None => 0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PpoConfig {
+    /// Steps in a sequence, and so how far back gradients flow.
+    pub rollout: usize,
+    /// Sequences in an update.
+    pub batch: usize,
+    pub minibatches: usize,
+    pub epochs: usize,
+    /// How many updates old the weights behind a sequence may be.
+    pub max_lag: u64,
+    pub learning_rate: f64,
+    /// The factor on `learning_rate` at the end of the budget. It moves there linearly from 1.
+    pub final_learning_rate_scale: f64,
+    pub gamma: f64,
+    pub lambda: f64,
+    pub clip: f64,
+    pub value_coef: f64,
+    pub entropy_coef: f64,
+    /// As `final_learning_rate_scale`, for `entropy_coef`.
+    pub final_entropy_scale: f64,
+    pub max_grad_norm: f64,
+}
+
+impl Default for PpoConfig {
+    fn default() -> Self {
+        Self {
+            rollout: 32,
+            batch: 64,
+            minibatches: 4,
+            epochs: 4,
+            max_lag: 1,
+            learning_rate: 2e-3,
+            final_learning_rate_scale: 0.1,
+            gamma: 0.99,
+            lambda: 0.95,
+            clip: 0.2,
+            value_coef: 0.5,
+            entropy_coef: 0.01,
+            final_entropy_scale: 1.0,
+            max_grad_norm: 0.5,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FleetConfig {
+    /// In all, over the actors of `troupe train`; also the default of a `troupe-actor`.
+    pub envs: usize,
+    /// How many actors `troupe train` starts. Unset, it follows the cores.
+    pub actors: Option<usize>,
+    /// Python processes in each actor. Unset, it follows the actor's cores.
+    pub workers: Option<usize>,
+    /// The learner's compute threads. Unset, it follows the cores.
+    pub learner_threads: Option<usize>,
+    /// Where actors run inference, unless their own `--device` says otherwise.
+    pub device: DeviceChoice,
+}
+
+impl Default for FleetConfig {
+    fn default() -> Self {
+        Self {
+            envs: 64,
+            actors: None,
+            workers: None,
+            learner_threads: None,
+            device: DeviceChoice::Cpu,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OutputConfig {
+    pub checkpoint_seconds: f64,
+    pub keep_checkpoints: usize,
+    /// The least time between lines of `metrics.jsonl`.
+    pub metrics_seconds: f64,
+}
+
+impl Default for OutputConfig {
+    fn default() -> Self {
+        Self { checkpoint_seconds: 60.0, keep_checkpoints: 3, metrics_seconds: 0.1 }
+    }
+}
+
+impl Config {
+    /// Every key that has a value, in a form that [`Config::parse`] reads back.
+    pub fn to_toml(&self) -> String {
+        toml::to_string(self).expect("a parsed config fits in TOML")
+    }
+}

@@ -1,0 +1,23 @@
+//! What the learner and its actors agree on. Nothing here knows about tensors.
+
+pub mod config;
+pub mod rollout;
+pub mod scenes;
+pub mod schema;
+pub mod space;
+pub mod tree;
+pub mod wire;
+
+/// Also the size of the block of seeds that comes with each assignment.
+pub const MAX_ENVS_PER_ACTOR: usize = 16_384;
+
+/// Cuts `total` into `parts` sizes that differ by at most one, largest first.
+pub fn even_split(total: usize, parts: usize) -> impl Iterator<Item = usize> {
+    (0..parts).map(move |part| total / parts + usize::from(part < total % parts))
+}
+
+/// The candidate that `typed` is most likely a misspelling of.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let likeness = |candidate: &str| strsim::jaro_winkler(typed, candidate);
+    candidates.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}

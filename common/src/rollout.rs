@@ -1,0 +1,97 @@
+//! What actors collect, and the credits and weights that they collect it with.
+
+use bytes::Bytes;
+
+/// Identifies one set of weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    /// How many times the run has been started. A resumed learner repeats update numbers.
+    pub start: u32,
+    pub update: u64,
+}
+
+/// The policy's flat float32 buffer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Weights {
+    pub version: Version,
+    pub data: Bytes,
+}
+
+/// Leave for one group of envs to collect one rollout, with weights no older than `version`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Credit {
+    pub id: u64,
+    pub group: usize,
+    pub version: Version,
+}
+
+/// What came of one step of one env.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::NoUninit, bytemuck::CheckedBitPattern)]
+#[repr(u8)]
+pub enum Outcome {
+    Running = 0,
+    /// The task ended: nothing follows. This wins over a time limit on the same step.
+    Terminated = 1,
+    /// The episode was cut short, and what would have followed still has value.
+    Truncated = 2,
+    /// Not a transition: a vector env spent the step on a reset, and ignored the action.
+    Resetting = 3,
+}
+
+impl Outcome {
+    /// Whether the next observation belongs to the same episode: the recurrent mask.
+    pub fn continues(self) -> bool {
+        self == Outcome::Running
+    }
+
+    pub fn is_transition(self) -> bool {
+        self != Outcome::Resetting
+    }
+
+    pub fn ends_episode(self) -> bool {
+        matches!(self, Outcome::Terminated | Outcome::Truncated)
+    }
+}
+
+/// A finished episode's totals, which may span several rollouts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Episode {
+    /// Index into the rollout's envs.
+    pub env: usize,
+    pub reward: f64,
+    pub length: u64,
+}
+
+/// T consecutive steps of N envs under one version of the weights. One env's part is a *sequence*.
+///
+/// Columns are `[T, N]`, time-major, unless noted. `training.proto` describes each.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rollout {
+    pub version: Version,
+    pub envs: usize,
+    /// `[N, S, H]`, before the first step and not yet masked.
+    pub state: Vec<f32>,
+    /// `[N]`
+    pub first_mask: Vec<bool>,
+    /// `[T, N, ...]` for each leaf.
+    pub observations: Vec<Bytes>,
+    pub actions: Vec<i64>,
+    pub log_probs: Vec<f32>,
+    pub values: Vec<f32>,
+    pub next_values: Vec<f32>,
+    pub rewards: Vec<f32>,
+    pub outcomes: Vec<Outcome>,
+    pub episode_ids: Vec<u64>,
+    /// Negative where unknown.
+    pub scene_ids: Vec<i32>,
+    pub episodes: Vec<Episode>,
+}
+
+impl Rollout {
+    /// `[T, N]`: false where an observation opens an episode.
+    pub fn mask(&self) -> Vec<bool> {
+        let later = self.outcomes.iter().map(|outcome| outcome.continues());
+        let mask = self.first_mask.iter().copied().chain(later);
+        mask.take(self.outcomes.len()).collect()
+    }
+}
