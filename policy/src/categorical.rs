@@ -1,0 +1,43 @@
+//! The distribution over discrete actions.
+
+use rand::RngExt;
+use tch::{Kind, Tensor};
+
+use crate::Rng;
+
+/// What a loss needs to know of a distribution and the actions taken under it. Both are `[B]`.
+pub struct Likelihood {
+    pub log_probs: Tensor,
+    pub entropy: Tensor,
+}
+
+/// `logits` are `[B, K]`, `actions` int64 `[B]`.
+pub fn likelihood(logits: &Tensor, actions: &Tensor) -> Likelihood {
+    // Laid out as [K, B], because libtorch vectorises along the last axis and K is often tiny.
+    let log_probs = logits.tr().log_softmax(0, Kind::Float);
+    Likelihood {
+        entropy: -(log_probs.exp() * &log_probs).sum_dim_intlist(0, false, Kind::Float),
+        log_probs: log_probs.gather(0, &actions.unsqueeze(0), false).squeeze_dim(0),
+    }
+}
+
+/// Draws an action from one row of logits, and gives its log-probability.
+///
+/// This runs on the host, where it is cheaper than libtorch's dispatch alone and where the
+/// generator is the actor's own.
+pub fn sample(logits: &[f32], rng: &mut Rng) -> (i64, f32) {
+    let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let weights = logits.iter().map(|logit| f64::from((logit - highest).exp()));
+    let total: f64 = weights.clone().sum();
+    let mut remaining = rng.random::<f64>() * total;
+    let mut chosen = 0;
+    // Should rounding leave some over, the last possible action takes it.
+    for (action, weight) in weights.enumerate().filter(|&(_, weight)| weight > 0.0) {
+        chosen = action;
+        remaining -= weight;
+        if remaining < 0.0 {
+            break;
+        }
+    }
+    (chosen as i64, logits[chosen] - highest - total.ln() as f32)
+}

@@ -1,0 +1,56 @@
+//! Between tensors and plain host memory.
+#![allow(unsafe_code)]
+
+use tch::kind::Element;
+use tch::{Device, Kind, Tensor};
+use troupe_common::space::{DType, Leaf};
+
+/// A copy of one leaf's bytes, `[..batch, ..leaf.shape()]`, in the leaf's own dtype.
+pub fn leaf_tensor(leaf: &Leaf, data: &[u8], batch: &[usize]) -> Tensor {
+    // libtorch reads as many bytes as the shape says.
+    assert_eq!(data.len(), batch.iter().product::<usize>() * leaf.bytes());
+    let kind = match leaf.dtype() {
+        DType::Bool => Kind::Bool,
+        DType::Uint8 => Kind::Uint8,
+        DType::Int8 => Kind::Int8,
+        DType::Int16 => Kind::Int16,
+        DType::Int32 => Kind::Int,
+        DType::Int64 => Kind::Int64,
+        DType::Float32 => Kind::Float,
+        DType::Float64 => Kind::Double,
+    };
+    Tensor::from_data_size(data, &sizes(&[batch, leaf.shape()].concat()), kind)
+}
+
+/// A copy of a tensor's values from any device, row-major.
+pub fn to_vec<T: Element + Copy>(tensor: &Tensor) -> Vec<T> {
+    let mut values = vec![T::ZERO; tensor.numel()];
+    if !values.is_empty() {
+        tensor.to_kind(T::KIND).copy_data(&mut values, tensor.numel());
+    }
+    values
+}
+
+/// A shape in libtorch's integers.
+pub fn sizes(shape: &[usize]) -> Vec<i64> {
+    shape.iter().map(|&size| size as i64).collect()
+}
+
+/// A contiguous float32 CPU tensor's own memory, for a kernel. Tensors may share storage, so the
+/// caller must not run libtorch operations that write to it while holding the slice.
+pub(crate) fn floats(tensor: &Tensor) -> &[f32] {
+    // SAFETY: `float_pointer` checked the layout, and the borrow keeps the storage alive.
+    unsafe { std::slice::from_raw_parts(float_pointer(tensor), tensor.numel()) }
+}
+
+/// As [`floats`]; the caller must not touch the storage in any other way meanwhile.
+pub(crate) fn floats_mut(tensor: &mut Tensor) -> &mut [f32] {
+    // SAFETY: as in `floats`.
+    unsafe { std::slice::from_raw_parts_mut(float_pointer(tensor), tensor.numel()) }
+}
+
+fn float_pointer(tensor: &Tensor) -> *mut f32 {
+    assert!(tensor.kind() == Kind::Float && tensor.device() == Device::Cpu);
+    assert!(tensor.is_contiguous() && tensor.numel() > 0);
+    tensor.data_ptr().cast()
+}

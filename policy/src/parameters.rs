@@ -1,0 +1,137 @@
+//! All of a network's numbers in one flat buffer, and all their gradients in another.
+//!
+//! An optimiser step is then a few operations however many layers there are, and a weight push is
+//! one copy. Layers hold [`Slot`]s, and look their tensors up when they run.
+
+use std::ops::Index;
+
+use tch::{Device, Kind, Tensor};
+
+use crate::Rng;
+use crate::init::Init;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Slot(usize);
+
+/// One named tensor's place in the flat buffer.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub name: String,
+    pub shape: Vec<i64>,
+    pub is_trained: bool,
+    offset: i64,
+    init: Init,
+}
+
+impl Entry {
+    /// This entry's part of `flat`: the values, the gradients, or any buffer laid out like them.
+    pub fn view(&self, flat: &Tensor) -> Tensor {
+        flat.narrow(0, self.offset, self.len()).view(&self.shape[..])
+    }
+
+    fn len(&self) -> i64 {
+        self.shape.iter().product()
+    }
+}
+
+/// Collects entries while layers are built, since the buffer's size is only known afterwards.
+#[derive(Default)]
+pub struct Layout {
+    entries: Vec<Entry>,
+}
+
+impl Layout {
+    pub(crate) fn parameter(&mut self, name: String, shape: &[usize], init: Init) -> Slot {
+        self.add(name, shape, init, true)
+    }
+
+    /// Travels with the weights, but is set directly rather than by gradients.
+    pub(crate) fn statistic(&mut self, name: String, shape: &[usize], value: f64) -> Slot {
+        self.add(name, shape, Init::Constant(value), false)
+    }
+
+    fn add(&mut self, name: String, shape: &[usize], init: Init, is_trained: bool) -> Slot {
+        let shape = crate::host::sizes(shape);
+        self.entries.push(Entry { name, shape, is_trained, offset: 0, init });
+        Slot(self.entries.len() - 1)
+    }
+
+    /// How many numbers the buffer will hold.
+    pub(crate) fn size(&self) -> i64 {
+        self.entries.iter().map(Entry::len).sum()
+    }
+
+    /// All zeros: trained entries in the order of their adding, then the statistics.
+    pub fn allocate(mut self, device: Device) -> Parameters {
+        let (trained, statistics): (Vec<_>, Vec<_>) =
+            self.entries.iter_mut().partition(|entry| entry.is_trained);
+        let trained_len = trained.iter().map(|entry| entry.len()).sum();
+        let mut end = 0;
+        for entry in trained.into_iter().chain(statistics) {
+            entry.offset = end;
+            end += entry.len();
+        }
+        let flat = Tensor::zeros([end], (Kind::Float, device));
+        Parameters {
+            tensors: self.entries.iter().map(|entry| entry.view(&flat).detach()).collect(),
+            entries: self.entries,
+            flat,
+            trained_len,
+        }
+    }
+}
+
+pub struct Parameters {
+    entries: Vec<Entry>,
+    /// Views of `flat`, one for each entry.
+    tensors: Vec<Tensor>,
+    flat: Tensor,
+    trained_len: i64,
+}
+
+impl Parameters {
+    pub fn initialize(&self, rng: &mut Rng) {
+        for entry in &self.entries {
+            entry.view(&self.flat).copy_(&entry.init.sample(&entry.shape, rng));
+        }
+    }
+
+    /// Turns on gradients, and returns the flat buffer in which backward passes add them up.
+    pub fn track_gradients(&self) -> Tensor {
+        let gradients = self.trained().zeros_like();
+        let tensors = self.entries.iter().zip(&self.tensors);
+        for (entry, tensor) in tensors.filter(|(entry, _)| entry.is_trained) {
+            // tch cannot assign `.grad`, so have autograd make one and point that at the buffer.
+            tensor.set_requires_grad(true).sum(Kind::Float).backward();
+            tensor.grad().set_data(&entry.view(&gradients));
+        }
+        gradients
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// The whole buffer. Writing to the result changes the network.
+    pub fn flat(&self) -> Tensor {
+        self.flat.shallow_clone()
+    }
+
+    /// The part of the buffer that gradients change.
+    pub fn trained(&self) -> Tensor {
+        self.flat.narrow(0, 0, self.trained_len)
+    }
+
+    /// Changes whenever any view of the buffer is written to, so that caches cannot go stale.
+    pub(crate) fn revision(&self) -> i64 {
+        self.flat.internal_version()
+    }
+}
+
+impl Index<Slot> for Parameters {
+    type Output = Tensor;
+
+    fn index(&self, slot: Slot) -> &Tensor {
+        &self.tensors[slot.0]
+    }
+}

@@ -1,0 +1,138 @@
+//! The whole network: encoder, recurrent core, and a head each for actions and values.
+
+use tch::{Device, Tensor};
+use troupe_common::config::{Memory, NetworkConfig};
+use troupe_common::schema::Spaces;
+
+use crate::encoder::Encoder;
+use crate::linear::Linear;
+use crate::parameters::{Layout, Parameters};
+use crate::recurrent::{Cell, Pass, Path, Recurrent, Shape};
+use crate::scale::Scale;
+
+/// 4 GiB of weights; training needs four times that.
+const MAX_PARAMETERS: i64 = 1 << 30;
+/// Small, so that the first policy is close to uniform.
+const ACTION_GAIN: f64 = 0.01;
+const VALUE_GAIN: f64 = 1.0;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the network would have {0} parameters, and the limit is {MAX_PARAMETERS}: shrink the \
+     `network` table or the observations"
+)]
+pub struct TooLarge(i64);
+
+/// T steps of N envs. Rows are time-major: row `t * N + n`.
+pub struct Inputs<'a> {
+    /// `[T * N, ..leaf shape]` for each leaf, raw and in its own dtype, on the policy's device.
+    pub observations: &'a [Tensor],
+    /// `[N, S, H]`, before the first step.
+    pub state: &'a Tensor,
+    /// `[T * N]`: false where an observation opens an episode.
+    pub mask: &'a [bool],
+}
+
+/// What acting needs.
+pub struct Step {
+    /// `[T * N, actions]`
+    pub logits: Tensor,
+    /// `[T * N]`, in units of reward.
+    pub values: Tensor,
+    /// `[N, S, H]`, after the last step.
+    pub state: Tensor,
+}
+
+/// What training needs.
+pub struct Unroll<'a> {
+    /// `[T * N, actions]`
+    pub logits: Tensor,
+    /// `[T * N]`, in the units of [`Policy::value_scale`].
+    pub normalized_values: Tensor,
+    core: Option<Pass<'a>>,
+}
+
+impl Unroll<'_> {
+    /// Adds the gradient of `loss` to the parameters' gradients. `loss.backward()` would not do:
+    /// it stops at a fused core.
+    pub fn backward(self, loss: &Tensor) {
+        match self.core {
+            Some(pass) => pass.backward(loss),
+            None => loss.backward(),
+        }
+    }
+}
+
+pub struct Policy {
+    parameters: Parameters,
+    encoder: Encoder,
+    core: Option<Recurrent>,
+    action_head: Linear,
+    value_head: Linear,
+    value_scale: Scale,
+}
+
+impl Policy {
+    /// The weights are all zero until they are initialised or loaded.
+    pub fn new(config: &NetworkConfig, spaces: &Spaces, device: Device) -> Result<Self, TooLarge> {
+        let mut layout = Layout::default();
+        let features = Encoder::features(config, spaces.observation());
+        let cell = match config.memory {
+            Memory::Gru => Some(Cell::Gru),
+            Memory::Lstm => Some(Cell::Lstm),
+            Memory::None => None,
+        };
+        // The core comes first, as cuDNN uses weights in place only from the start of a buffer.
+        let core = cell.map(|cell| {
+            let shape =
+                Shape { cell, inputs: features, hidden: config.hidden, layers: config.layers };
+            Recurrent::new(&mut layout, shape, Path::fastest_on(device))
+        });
+        let encoder = Encoder::new(&mut layout, config, spaces.observation());
+        let width = if core.is_some() { config.hidden } else { features };
+        let action_head =
+            Linear::new(&mut layout, "action_head", width, spaces.action_count(), ACTION_GAIN);
+        let value_head = Linear::new(&mut layout, "value_head", width, 1, VALUE_GAIN);
+        let value_scale = Scale::new(&mut layout, "return", 1);
+        if layout.size() > MAX_PARAMETERS {
+            return Err(TooLarge(layout.size()));
+        }
+        let parameters = layout.allocate(device);
+        Ok(Self { parameters, encoder, core, action_head, value_head, value_scale })
+    }
+
+    pub fn parameters(&self) -> &Parameters {
+        &self.parameters
+    }
+
+    /// The normalised leaves of the observation, by index.
+    pub fn observation_scales(&self) -> impl Iterator<Item = (usize, &Scale)> {
+        self.encoder.scales()
+    }
+
+    pub fn value_scale(&self) -> &Scale {
+        &self.value_scale
+    }
+
+    /// Runs the network without recording gradients.
+    pub fn step(&mut self, inputs: &Inputs) -> Step {
+        let _no_grad = tch::no_grad_guard();
+        let Unroll { logits, normalized_values, core } = self.unroll(inputs);
+        let state = core.map_or_else(|| inputs.state.shallow_clone(), |pass| pass.state);
+        let values = self.value_scale.denormalize(&self.parameters, &normalized_values);
+        Step { logits, values, state }
+    }
+
+    pub fn unroll(&mut self, inputs: &Inputs) -> Unroll<'_> {
+        let parameters = &self.parameters;
+        let features = self.encoder.forward(parameters, inputs.observations);
+        let core = (self.core.as_mut())
+            .map(|core| core.forward(parameters, &features, inputs.state, inputs.mask));
+        let summary = core.as_ref().map_or(&features, |pass| &pass.output);
+        Unroll {
+            logits: self.action_head.forward(parameters, summary),
+            normalized_values: self.value_head.forward(parameters, summary).view([-1]),
+            core,
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Process-wide set-up: threads, the allocator and the device.
+#![allow(unsafe_code)]
+
+use tch::{Cuda, Device};
+use troupe_common::config::DeviceChoice;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeviceError {
+    #[error(
+        "device `{choice}` needs CUDA, but {cause}. Where there is a GPU, `make setup` installs \
+         the CUDA libraries; to do without, set the device to \"cpu\""
+    )]
+    NoCuda { choice: DeviceChoice, cause: String },
+    #[error("there is no device `{choice}`: this host has {count} GPU(s), numbered from 0")]
+    NoSuchGpu { choice: DeviceChoice, count: i64 },
+}
+
+/// Call this before any other use of libtorch, which looks for CUDA only once.
+pub fn select_device(choice: DeviceChoice) -> Result<Device, DeviceError> {
+    let Some(index) = choice.gpu_index() else {
+        return Ok(Device::Cpu);
+    };
+    let no_cuda = |cause| DeviceError::NoCuda { choice, cause };
+    // The linker drops this library, as no symbol of it is named. Loading it only on demand
+    // also saves a CPU process about 300 MB.
+    // SAFETY: its initialisers register the CUDA backend with libtorch. It is never unloaded.
+    let backend = unsafe { libloading::Library::new("libtorch_cuda.so") };
+    std::mem::forget(backend.map_err(|error| no_cuda(format!("it does not load ({error})")))?);
+    match Cuda::device_count() {
+        0 => Err(no_cuda("libtorch finds no usable GPU or driver".to_owned())),
+        count if index >= count as usize => Err(DeviceError::NoSuchGpu { choice, count }),
+        _ => Ok(Device::Cuda(index)),
+    }
+}
+
+/// Gives the calling thread's tensor work `threads` threads, itself included. Call it once.
+pub fn configure(threads: usize) {
+    tch::set_num_threads(threads as i32);
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .use_current_thread()
+        .build_global()
+        .expect("the runtime is configured once, before any kernel runs");
+
+    // Every update frees and allocates the same large tensors. By default glibc would hand them
+    // back to the kernel each time, and fault them in again page by page.
+    // SAFETY: mallopt only sets the allocator's options, under its own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 30);
+    }
+}

@@ -1,0 +1,6 @@
+//! `TROUPE_TEST_DEVICE` moves these tests to a GPU; the fused path always runs on the CPU.
+
+mod harness;
+mod network;
+mod reference;
+mod stepwise;
