@@ -1,0 +1,125 @@
+"""Runs one contender once, and turns what it reports into one number."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from install import python_of
+from workloads import Shape, Training
+
+BENCH = Path(__file__).resolve().parent
+ROOT = BENCH.parent
+TROUPE = "troupe"
+TROUPE_BINARY = ROOT / "target/release/troupe"
+RECURRENT_BINARY = ROOT / "target/release/examples/recurrent_bench"
+# Under `peers`. None has its peer's own name, which it would shadow if run as a script.
+PEER_MODULES = {
+    "pufferlib": "puffer",
+    "sample-factory": "samplefactory",
+    "sb3-contrib": "sb3",
+    "habitat-baselines": "habitat",
+}
+
+# Counted from the first update that a trainer reports, so that start-up is left out too.
+WARM_UP_SECONDS = 2.0
+# Short, because R has twelve cases and each launch of Python takes longer than this.
+RECURRENT_SECONDS = 0.4
+# How much longer than asked a program may take before it counts as hung.
+GRACE_SECONDS = 120
+
+
+class MeasurementError(Exception):
+    """A contender failed, hung, or reported too little to measure."""
+
+
+def steps_per_second(contender: str, workload: Training, seconds: int) -> float:
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
+        folder = Path(temporary)
+        if contender == TROUPE:
+            metrics = folder / "run/metrics.jsonl"
+            arguments = ["train", f"bench/{workload.name}.toml", "--run-dir", str(metrics.parent)]
+            _run_troupe(TROUPE_BINARY, [*arguments, "--set", f"seconds={seconds}"], seconds)
+        else:
+            metrics = folder / "metrics.jsonl"
+            _run_peer(contender, [workload.name, "--seconds", str(seconds)], seconds, folder)
+        return steady_rate(metrics.read_text().splitlines() if metrics.exists() else [])
+
+
+def recurrent_ms(contender: str, cell: str, shape: Shape, threads: int) -> float:
+    flags = {"cell": cell, **shape._asdict(), "threads": threads, "seconds": RECURRENT_SECONDS}
+    arguments = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
+    if contender == TROUPE:
+        output = _run_troupe(RECURRENT_BINARY, arguments, RECURRENT_SECONDS)
+    else:
+        with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
+            output = _run_peer(contender, arguments, RECURRENT_SECONDS, Path(folder))
+    return float(json.loads(output)["median_ms"])
+
+
+def steady_rate(metrics: Iterable[str]) -> float:
+    """Trained steps per second, from the first update after the warm-up to the last update."""
+    reached_at: dict[int, float] = {}
+    for record in map(json.loads, metrics):
+        # A line that repeats a count, as one written on exit may, marks no update.
+        if record["step"] > 0:
+            reached_at.setdefault(record["step"], record["seconds"])
+    warm_at = min(reached_at.values(), default=0.0) + WARM_UP_SECONDS
+    steps = [step for step, seconds in reached_at.items() if seconds >= warm_at]
+    if len(steps) < 2:
+        raise MeasurementError("fewer than two updates followed the warm-up: raise --seconds")
+    return (steps[-1] - steps[0]) / (reached_at[steps[-1]] - reached_at[steps[0]])
+
+
+def _run_troupe(binary: Path, arguments: list[str], seconds: float) -> str:
+    path = os.pathsep.join([str(ROOT / ".venv/bin"), *os.get_exec_path()])
+    return _run([str(binary), *arguments], seconds, ROOT, {"PATH": path})
+
+
+def _run_peer(peer: str, arguments: list[str], seconds: float, folder: Path) -> str:
+    command = [str(python_of(peer)), "-m", f"peers.{PEER_MODULES[peer]}", *arguments]
+    return _run(command, seconds, folder, {"PYTHONPATH": str(BENCH), "TMPDIR": str(folder)})
+
+
+def _run(command: list[str], seconds: float, folder: Path, variables: dict[str, str]) -> str:
+    """Returns the standard output, once the program and all that it started have ended."""
+    limit = seconds + GRACE_SECONDS
+    process = subprocess.Popen(
+        command,
+        cwd=folder,
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""} | variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        start_new_session=True,
+    )
+    try:
+        # Descendants inherit the pipes, so this also waits for those that leave the process
+        # group, as torch's shared-memory manager does.
+        output, log = process.communicate(timeout=limit)
+    except subprocess.TimeoutExpired as timeout:
+        log = (timeout.stderr or b"").decode(errors="replace")
+        problem = f"was still running after {limit:.0f} s"
+    else:
+        if process.returncode == 0:
+            return output
+        problem = f"ended with status {process.returncode}"
+    finally:
+        _end_group(process)
+    raise MeasurementError(
+        "\n".join([f"`{shlex.join(command)}` {problem}", *log.splitlines()[-30:]])
+    )
+
+
+def _end_group(process: subprocess.Popen[str]) -> None:
+    for request in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, request)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(timeout=5)

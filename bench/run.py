@@ -1,0 +1,141 @@
+"""Runs Troupe and its peers side by side, and prints Markdown tables of their medians."""
+
+import argparse
+import itertools
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+
+import install
+import measure
+import report
+from measure import TROUPE, MeasurementError
+from workloads import CELLS, SHAPES, THREADS, TRAININGS
+
+CONTENDERS = {
+    "r": (TROUPE, "habitat-baselines"),
+    "v": (TROUPE, "pufferlib", "sample-factory", "sb3-contrib"),
+    "v-batched": (TROUPE, "pufferlib", "sample-factory"),
+    "p": (TROUPE, "pufferlib", "sample-factory", "sb3-contrib"),
+}
+NAMES = (TROUPE, *measure.PEER_MODULES)
+
+# Each row's label, then each contender, then what measures it once.
+Plan = dict[str, dict[str, Callable[[], float]]]
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    # Contenders have their own process groups, so only our clean-up can end them.
+    for request in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(request, signal.default_int_handler)
+    chosen = {
+        workload: names
+        for workload in arguments.workloads
+        if (names := [name for name in CONTENDERS[workload] if name in arguments.only])
+    }
+    prepare(chosen)
+
+    print(f"{report.machine()}. Medians of {arguments.repeats} interleaved runs.")
+    for heading, plan, higher_is_faster in (
+        ("R, ms: cell (T, N, size, layers), threads", plan_recurrent(chosen), False),
+        (f"Trained steps/s, {arguments.seconds} s", plan_training(chosen, arguments.seconds), True),
+    ):
+        if plan:
+            results = execute(plan, arguments.repeats)
+            table = report.table(heading, results, higher_is_faster=higher_is_faster)
+            print(f"\n{table}", flush=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        default=["r", "v"],
+        help=f"of {', '.join(CONTENDERS)} (default: r v)",
+    )
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each (default: 3)")
+    parser.add_argument(
+        "--seconds", type=int, default=15, help="of each training run, not of R (default: 15)"
+    )
+    parser.add_argument(
+        "--only",
+        type=lambda names: names.split(","),
+        default=NAMES,
+        metavar="NAMES",
+        help=f"comma-separated, of {', '.join(NAMES)} (default: all)",
+    )
+    arguments = parser.parse_args()
+    for given, known in ((arguments.workloads, CONTENDERS), (arguments.only, NAMES)):
+        for name in given:
+            if name not in known:
+                parser.error(f"unknown name {name!r}: choose from {', '.join(known)}")
+    if not any(name in arguments.only for each in arguments.workloads for name in CONTENDERS[each]):
+        parser.error("nothing in --only runs these workloads")
+    if arguments.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    if arguments.seconds <= measure.WARM_UP_SECONDS:
+        parser.error(f"--seconds must exceed the warm-up of {measure.WARM_UP_SECONDS:g} s")
+    return arguments
+
+
+def prepare(chosen: dict[str, list[str]]) -> None:
+    """Installs everything first, so that no install competes with a timed run."""
+    for workload, names in chosen.items():
+        binary = measure.RECURRENT_BINARY if workload == "r" else measure.TROUPE_BINARY
+        if TROUPE in names and not binary.exists():
+            sys.exit(f"{binary} is missing: run `cargo build --release --bins --examples`")
+    for peer in sorted({name for names in chosen.values() for name in names} - {TROUPE}):
+        try:
+            install.ensure_installed(peer)
+        except subprocess.CalledProcessError:
+            sys.exit(f"could not install {peer}: see pip's message, or leave it out with --only")
+
+
+def plan_recurrent(chosen: dict[str, list[str]]) -> Plan:
+    if "r" not in chosen:
+        return {}
+    return {
+        f"{cell.upper()} {tuple(shape)}, {threads}": {
+            name: partial(measure.recurrent_ms, name, cell, shape, threads) for name in chosen["r"]
+        }
+        for shape, cell, threads in itertools.product(SHAPES, CELLS, THREADS)
+    }
+
+
+def plan_training(chosen: dict[str, list[str]], seconds: int) -> Plan:
+    return {
+        workload.title: {
+            name: partial(measure.steps_per_second, name, workload, seconds)
+            for name in chosen[workload.name]
+        }
+        for workload in TRAININGS.values()
+        if workload.name in chosen
+    }
+
+
+def execute(plan: Plan, repeats: int) -> report.Results:
+    """Takes turns, so that a slow spell of the machine falls on every contender alike."""
+    results: dict[str, dict[str, list[float]]] = {
+        label: {name: [] for name in row} for label, row in plan.items()
+    }
+    for repeat, (label, row) in itertools.product(range(repeats), plan.items()):
+        for name, measure_once in row.items():
+            print(f"[{repeat + 1}/{repeats}] {label}: {name} ", end="", file=sys.stderr, flush=True)
+            value = measure_once()
+            print(report.number(value), file=sys.stderr)
+            results[label][name].append(value)
+    return results
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except MeasurementError as error:
+        # No table without it: the ratio would flatter Troupe if the fastest peer dropped out.
+        sys.exit(f"failed: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
