@@ -18,3 +18,6 @@ pub const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 
 /// Larger than all of an actor's streams together, so that a full one cannot stall the others.
 pub const CONNECTION_WINDOW_BYTES: u32 = 4 * STREAM_WINDOW_BYTES;
+
+/// For any message of `Join`. A catalogue of a million scenes fits.
+pub const MAX_CONTROL_BYTES: usize = 256 << 20;

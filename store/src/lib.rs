@@ -1,1 +1,57 @@
+//! Run directories. `docs/run-directory.md` gives their format. Nothing here knows of gRPC or envs.
 
+mod checkpoint;
+mod metrics;
+mod run_dir;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+pub use checkpoint::{Checkpoint, Counters, ScheduleAnchor};
+pub use metrics::{Metrics, MetricsFile, UpdateMetrics};
+pub use run_dir::{Address, RunDir};
+
+/// Of the directory and of each checkpoint. A release reads every earlier one.
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot {action} {}: {error}", path.display())]
+    Io { action: &'static str, path: PathBuf, error: std::io::Error },
+    #[error("{} is locked by a running learner{holder}: stop it, or choose another `--run-dir`", path.display())]
+    Locked { path: PathBuf, holder: String },
+    #[error("{} is not part of a Troupe run, and would be overwritten: choose another `--run-dir`", .0.display())]
+    Foreign(PathBuf),
+    #[error("{} has format {found}, and this release reads up to {FORMAT}: upgrade Troupe", path.display())]
+    TooNew { path: PathBuf, found: u32 },
+    #[error("{} is damaged: {problem}", path.display())]
+    Damaged { path: PathBuf, problem: String },
+    #[error("{} has metrics but no checkpoint to resume from: restore one, or choose another `--run-dir`", .0.display())]
+    NoCheckpoint(PathBuf),
+}
+
+/// For `map_err`.
+fn cannot(action: &'static str, path: &Path) -> impl FnOnce(std::io::Error) -> StoreError {
+    move |error| StoreError::Io { action, path: path.to_owned(), error }
+}
+
+/// After a crash, `path` holds either its old contents or all of the new.
+fn write_atomically(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
+    let write = || {
+        let mut file = atomic_write_file::AtomicWriteFile::open(path)?;
+        file.write_all(contents)?;
+        file.commit()
+    };
+    write().map_err(cannot("write", path))
+}
+
+fn check_format(path: &Path, text: &str) -> Result<(), StoreError> {
+    match text.trim().parse() {
+        Ok(1..=FORMAT) => Ok(()),
+        Ok(found) if found > FORMAT => Err(StoreError::TooNew { path: path.to_owned(), found }),
+        _ => Err(StoreError::Damaged {
+            path: path.to_owned(),
+            problem: "it has no format number".to_owned(),
+        }),
+    }
+}

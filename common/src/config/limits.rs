@@ -37,6 +37,7 @@ impl Config {
         within("ppo.gamma", [ppo.gamma], 0.0..=1.0)?;
         within("ppo.lambda", [ppo.lambda], 0.0..=1.0)?;
         within("ppo.clip", [ppo.clip], 0.001..=10.0)?;
+        within("ppo.dual_clip", ppo.dual_clip, 1.0..=1000.0)?;
         within("ppo.value_coef", [ppo.value_coef], 0.0..=1000.0)?;
         within("ppo.entropy_coef", [ppo.entropy_coef], 0.0..=1000.0)?;
         within("ppo.final_entropy_scale", [ppo.final_entropy_scale], 0.0..=1.0)?;

@@ -123,6 +123,10 @@ pub struct PpoConfig {
     pub gamma: f64,
     pub lambda: f64,
     pub clip: f64,
+    /// Bounds the ratio where the advantage is negative (Ye et al. 2020).
+    pub dual_clip: Option<f64>,
+    /// Whether `clip` also limits each update of a normalised value.
+    pub value_clip: bool,
     pub value_coef: f64,
     pub entropy_coef: f64,
     /// As `final_learning_rate_scale`, for `entropy_coef`.
@@ -143,6 +147,8 @@ impl Default for PpoConfig {
             gamma: 0.99,
             lambda: 0.95,
             clip: 0.2,
+            dual_clip: None,
+            value_clip: false,
             value_coef: 0.5,
             entropy_coef: 0.01,
             final_entropy_scale: 1.0,

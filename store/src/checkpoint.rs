@@ -1,0 +1,133 @@
+//! A checkpoint: one safetensors file, whose header holds everything that is not an array.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::error::Error;
+use std::path::Path;
+
+use bytes::Bytes;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::{Deserialize, Serialize};
+use troupe_common::config::Config;
+use troupe_common::schema::Spaces;
+use troupe_common::space::{Array, DType};
+
+use crate::{FORMAT, StoreError, cannot, check_format, write_atomically};
+
+const DTYPES: [(DType, Dtype); 3] =
+    [(DType::Float32, Dtype::F32), (DType::Float64, Dtype::F64), (DType::Uint8, Dtype::U8)];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint {
+    pub config: Config,
+    pub spaces: Spaces,
+    pub scenes: Vec<String>,
+    pub counters: Counters,
+    /// Weights, Adam's moments, the normalisers' statistics and the generator's state.
+    pub arrays: BTreeMap<String, Array>,
+}
+
+/// Totals over every start of the run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counters {
+    pub starts: u32,
+    pub update: u64,
+    /// Env steps trained on.
+    pub step: u64,
+    pub seconds: f64,
+    pub episodes: u64,
+    pub dropped_sequences: u64,
+    pub skipped_minibatches: u64,
+    /// Each took its own block of seeds.
+    pub assignments: u64,
+    pub schedule: ScheduleAnchor,
+    /// Return and length, oldest first.
+    pub recent_episodes: VecDeque<(f64, u64)>,
+    /// In the order of the run's scenes.
+    pub steps_by_scene: Vec<u64>,
+}
+
+/// Where the schedules stood when the budget last changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ScheduleAnchor {
+    /// From 0 to 1.
+    pub progress: f64,
+    pub step: u64,
+    pub seconds: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct State {
+    /// TOML, since JSON could not hold every keyword argument.
+    config: String,
+    spaces: Spaces,
+    scenes: Vec<String>,
+    counters: Counters,
+}
+
+impl Checkpoint {
+    pub fn write(&self, path: &Path) -> Result<(), StoreError> {
+        let state = serde_json::json!(State {
+            config: self.config.to_toml(),
+            spaces: self.spaces.clone(),
+            scenes: self.scenes.clone(),
+            counters: self.counters.clone(),
+        })
+        .to_string();
+        let header = HashMap::from([
+            ("troupe_format".to_owned(), FORMAT.to_string()),
+            ("crc32".to_owned(), checksum(&state, &self.arrays)),
+            ("state".to_owned(), state),
+        ]);
+        let views = self.arrays.iter().map(|(name, array)| {
+            let (_, dtype) =
+                DTYPES.iter().find(|(ours, _)| *ours == array.dtype).expect("a storable dtype");
+            (
+                name,
+                TensorView::new(*dtype, array.shape.clone(), &array.data).expect("a whole array"),
+            )
+        });
+        let bytes = safetensors::serialize(views, Some(header)).map_err(std::io::Error::other);
+        write_atomically(path, &bytes.map_err(cannot("write", path))?)
+    }
+
+    pub fn read(path: &Path) -> Result<Self, StoreError> {
+        let damaged = |problem: String| StoreError::Damaged { path: path.to_owned(), problem };
+        let bytes = Bytes::from(std::fs::read(path).map_err(cannot("read", path))?);
+        let (_, layout) =
+            SafeTensors::read_metadata(&bytes).map_err(|error| damaged(error.to_string()))?;
+        let header = layout.metadata().clone().unwrap_or_default();
+        let field = |name: &str| header.get(name).map_or("", String::as_str);
+        check_format(path, field("troupe_format"))?;
+        Self::decode(&bytes, field("state"), field("crc32"))
+            .map_err(|error| damaged(error.to_string()))
+    }
+
+    fn decode(bytes: &Bytes, state: &str, crc32: &str) -> Result<Self, Box<dyn Error>> {
+        let mut arrays = BTreeMap::new();
+        for (name, view) in SafeTensors::deserialize(bytes)?.iter() {
+            let (dtype, _) = *DTYPES
+                .iter()
+                .find(|(_, theirs)| *theirs == view.dtype())
+                .ok_or("unknown dtype")?;
+            let array =
+                Array { dtype, shape: view.shape().to_vec(), data: bytes.slice_ref(view.data()) };
+            arrays.insert(name.to_owned(), array);
+        }
+        if checksum(state, &arrays) != crc32 {
+            return Err("its checksum is wrong".into());
+        }
+        let State { config, spaces, scenes, counters } = serde_json::from_str(state)?;
+        Ok(Self { config: Config::parse(&config, &[])?, spaces, scenes, counters, arrays })
+    }
+}
+
+fn checksum(state: &str, arrays: &BTreeMap<String, Array>) -> String {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(state.as_bytes());
+    for (name, array) in arrays {
+        hasher.update(name.as_bytes());
+        hasher.update(&array.data);
+    }
+    format!("{:08x}", hasher.finalize())
+}

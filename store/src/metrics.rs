@@ -1,0 +1,101 @@
+//! `metrics.jsonl`
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Counters, StoreError, cannot};
+
+/// One line. `docs/run-directory.md` describes each field.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Metrics {
+    pub step: u64,
+    pub seconds: f64,
+    pub update: u64,
+    pub episodes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub episode_return: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub episode_length: Option<f64>,
+    pub dropped_sequences: u64,
+    pub skipped_minibatches: u64,
+    /// Absent where a finished run was started again, and had nothing to do.
+    #[serde(flatten)]
+    pub latest: Option<UpdateMetrics>,
+}
+
+impl Metrics {
+    pub fn new(counters: &Counters, latest: Option<UpdateMetrics>) -> Self {
+        let recent = &counters.recent_episodes;
+        let mean = |of: fn(&(f64, u64)) -> f64| {
+            (!recent.is_empty()).then(|| recent.iter().map(of).sum::<f64>() / recent.len() as f64)
+        };
+        Self {
+            step: counters.step,
+            seconds: (counters.seconds * 1e3).round() / 1e3,
+            update: counters.update,
+            episodes: counters.episodes,
+            episode_return: mean(|&(reward, _)| reward),
+            episode_length: mean(|&(_, length)| length as f64),
+            dropped_sequences: counters.dropped_sequences,
+            skipped_minibatches: counters.skipped_minibatches,
+            latest,
+        }
+    }
+}
+
+/// Of one update.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct UpdateMetrics {
+    pub steps_per_second: f32,
+    pub lag: f32,
+    pub learning_rate: f32,
+    pub policy_loss: f32,
+    pub value_loss: f32,
+    pub entropy: f32,
+    pub approx_kl: f32,
+    pub clip_fraction: f32,
+    pub grad_norm: f32,
+    pub explained_variance: f32,
+    pub value_mean: f32,
+    pub log_prob_gap: f32,
+}
+
+pub struct MetricsFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl MetricsFile {
+    /// Drops what a killed learner wrote after its checkpoint of `update`, so that no step is
+    /// counted twice.
+    pub(crate) fn open(path: PathBuf, update: u64) -> Result<Self, StoreError> {
+        #[derive(Deserialize)]
+        struct Line {
+            update: u64,
+        }
+        let open = || {
+            let file = File::options().read(true).append(true).create(true).open(&path)?;
+            let (mut reader, mut line, mut kept) = (BufReader::new(&file), Vec::new(), 0);
+            while reader.read_until(b'\n', &mut line)? > 0
+                && line.ends_with(b"\n")
+                && !serde_json::from_slice(&line).is_ok_and(|line: Line| line.update > update)
+            {
+                kept += line.len() as u64;
+                line.clear();
+            }
+            file.set_len(kept)?;
+            Ok(file)
+        };
+        let file = open().map_err(cannot("open", &path))?;
+        Ok(Self { path, file })
+    }
+
+    pub fn append(&mut self, metrics: &Metrics) -> Result<(), StoreError> {
+        let line = serde_json::to_string(metrics).expect("metrics fit in JSON") + "\n";
+        // One write, so that a reader never sees half a line.
+        self.file.write_all(line.as_bytes()).map_err(cannot("write", &self.path))
+    }
+}
