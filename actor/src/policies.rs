@@ -1,0 +1,80 @@
+//! Copies of the policy. A rollout keeps one version throughout, so several may be alive at once.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use tch::{Device, Kind, Tensor};
+use troupe_common::config::NetworkConfig;
+use troupe_common::rollout::{Version, Weights};
+use troupe_common::schema::Spaces;
+use troupe_policy::{Inputs, Policy, Step, host};
+
+/// A policy whose weights stay put for as long as anyone holds it.
+pub struct Snapshot {
+    pub version: Version,
+    policy: RefCell<Policy>,
+    spaces: Spaces,
+    /// S and H.
+    state_shape: [i64; 2],
+    device: Device,
+}
+
+impl Snapshot {
+    pub fn zero_state(&self, envs: usize) -> Tensor {
+        let [rows, hidden] = self.state_shape;
+        Tensor::zeros([envs as i64, rows, hidden], (Kind::Float, self.device))
+    }
+
+    /// One step of `mask.len()` envs, from the bytes of each leaf.
+    pub fn step(&self, leaves: &[impl AsRef<[u8]>], state: &Tensor, mask: &[bool]) -> Step {
+        let observations: Vec<_> = (self.spaces.observation().leaves().iter().zip(leaves))
+            .map(|((_, leaf), data)| {
+                host::leaf_tensor(leaf, data.as_ref(), &[mask.len()]).to(self.device)
+            })
+            .collect();
+        self.policy.borrow_mut().step(&Inputs { observations: &observations, state, mask })
+    }
+}
+
+pub struct Policies {
+    network: NetworkConfig,
+    spaces: Spaces,
+    device: Device,
+    /// At most one more than there are rollouts under way.
+    snapshots: Vec<Rc<Snapshot>>,
+}
+
+impl Policies {
+    pub fn new(network: NetworkConfig, spaces: Spaces, device: Device) -> Self {
+        Self { network, spaces, device, snapshots: Vec::new() }
+    }
+
+    /// A snapshot of `weights`, in the memory of one that is no longer held if there is any.
+    pub fn load(&mut self, weights: &Weights) -> Result<Rc<Snapshot>> {
+        if let Some(loaded) = self.snapshots.iter().find(|s| s.version == weights.version) {
+            return Ok(loaded.clone());
+        }
+        let spare = self.snapshots.iter().position(|snapshot| Rc::strong_count(snapshot) == 1);
+        let policy = match spare.and_then(|index| Rc::into_inner(self.snapshots.swap_remove(index)))
+        {
+            Some(snapshot) => snapshot.policy.into_inner(),
+            None => Policy::new(&self.network, &self.spaces, self.device)?,
+        };
+        let mut flat = policy.parameters().flat();
+        ensure!(
+            weights.data.len() == flat.numel() * size_of::<f32>(),
+            "the learner's weights do not fit this actor's network: run the same release on both"
+        );
+        flat.copy_(&Tensor::from_data_size(&weights.data, &flat.size(), Kind::Float));
+        let snapshot = Rc::new(Snapshot {
+            version: weights.version,
+            policy: RefCell::new(policy),
+            spaces: self.spaces.clone(),
+            state_shape: [self.network.state_rows() as i64, self.network.hidden as i64],
+            device: self.device,
+        });
+        self.snapshots.push(snapshot.clone());
+        Ok(snapshot)
+    }
+}

@@ -1,0 +1,61 @@
+"""NumPy views of the memory that the host shares with its actor."""
+
+from __future__ import annotations
+
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from troupe.host.errors import SetupError
+from troupe.host.spaces import Leaf
+
+
+class Observations:
+    """One array for each leaf, with a row for each env."""
+
+    def __init__(self, leaves: list[Leaf], arrays: list[NDArray[Any]]) -> None:
+        self._columns = list(zip(leaves, arrays))
+
+    def write(self, row: int, observation: Any) -> None:
+        for leaf, array in self._columns:
+            array[row] = _pick(observation, leaf, leaf.shape)
+
+    def write_batch(self, batch: Any, rows: NDArray[np.bool_] | slice = slice(None)) -> None:
+        """`batch` has the same nesting as one observation, with a row for every env in each leaf."""
+        for leaf, array in self._columns:
+            array[rows] = np.asarray(_pick(batch, leaf, array.shape))[rows]
+
+
+def _pick(value: Any, leaf: Leaf, shape: tuple[int, ...]) -> Any:
+    try:
+        for key in leaf.keys:
+            value = value[key]
+    except (LookupError, TypeError) as error:
+        raise SetupError(f"its observation has no `{leaf.path}`, but its space does") from error
+    # Assignment would broadcast a wrong shape in silence. np.shape is slow, so it comes second.
+    if getattr(value, "shape", ()) != shape and np.shape(value) != shape:
+        raise SetupError(f"`{leaf.path}` has shape {np.shape(value)}, but its space says {shape}")
+    return value
+
+
+class Buffers:
+    """Some neighbouring rows of one group's arrays. `layout` gives each array's byte offset."""
+
+    def __init__(
+        self, memory: mmap.mmap, layout: dict[str, Any], leaves: list[Leaf], rows: slice
+    ) -> None:
+        def view(offset: int, dtype: str, shape: tuple[int, ...] = ()) -> NDArray[Any]:
+            return np.ndarray((layout["envs"], *shape), dtype, memory, layout["start"] + offset)[rows]
+
+        def observations(offsets: list[int]) -> Observations:
+            arrays = [view(at, leaf.dtype, leaf.shape) for at, leaf in zip(offsets, leaves)]
+            return Observations(leaves, arrays)
+
+        self.actions = view(layout["actions"], "int64")
+        self.rewards = view(layout["rewards"], "float32")
+        self.outcomes = view(layout["outcomes"], "uint8")
+        self.scenes = view(layout["scenes"], "int32")
+        self.observations = observations(layout["observations"])
+        self.final_observations = observations(layout["final_observations"])

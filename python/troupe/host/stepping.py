@@ -1,0 +1,146 @@
+"""Stepping envs between the actions and the results in shared memory.
+
+Whatever an env's own convention, an episode's last step leaves its final observation in
+`final_observations`. `observations` then holds the next episode's first, except where a vector env
+needs one more step to reset: that step's outcome is RESETTING.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from troupe.host.buffers import Buffers
+from troupe.host.errors import SetupError
+from troupe.host.unit import Unit
+
+RUNNING, TERMINATED, TRUNCATED, RESETTING = range(4)
+
+
+class SingleEnvs:
+    """Plain envs on neighbouring rows. Construction resets them."""
+
+    def __init__(self, units: list[Unit], buffers: Buffers) -> None:
+        self._units = units
+        self._buffers = buffers
+        self._steps = [unit.env.step for unit in units]
+        for row, unit in enumerate(units):
+            try:
+                self._reset(row, seed=unit.seed)
+            except Exception as error:
+                raise unit.failure("reset") from error
+
+    def step(self) -> None:
+        buffers = self._buffers
+        write, rewards = buffers.observations.write, buffers.rewards
+        actions = (buffers.actions + self._units[0].first_action).tolist()
+        buffers.outcomes.fill(RUNNING)
+        row, method = 0, "step"
+        try:
+            for row, step in enumerate(self._steps):
+                observation, rewards[row], terminated, truncated, _ = step(actions[row])
+                if terminated or truncated:
+                    buffers.outcomes[row] = TERMINATED if terminated else TRUNCATED
+                    # Copied before the reset, which may overwrite the same array.
+                    buffers.final_observations.write(row, observation)
+                    method = "reset"
+                    self._reset(row)
+                    method = "step"
+                else:
+                    write(row, observation)
+        except Exception as error:
+            raise self._units[row].failure(method) from error
+
+    def _reset(self, row: int, **seed: int) -> None:
+        unit = self._units[row]
+        observation, info = _pair(unit.env.reset(**seed))
+        self._buffers.observations.write(row, observation)
+        self._buffers.scenes[row] = unit.scene_id(info.get("scene"))
+
+
+class VectorEnv:
+    """A vector env in any autoreset mode. Construction resets it."""
+
+    def __init__(self, unit: Unit, buffers: Buffers) -> None:
+        self._unit = unit
+        self._buffers = buffers
+        self._mode = _declared_mode(unit.env)
+        self._resetting: NDArray[np.bool_] | None = None
+        try:
+            observations, info = _pair(unit.env.reset(seed=unit.seed))
+            buffers.observations.write_batch(observations)
+            self._note_scenes(np.ones(unit.size, dtype=bool), info)
+        except Exception as error:
+            raise unit.failure("reset") from error
+
+    def step(self) -> None:
+        try:
+            self._step()
+        except Exception as error:
+            raise self._unit.failure("step") from error
+
+    def _step(self) -> None:
+        buffers, env = self._buffers, self._unit.env
+        actions = buffers.actions + self._unit.first_action
+        observations, buffers.rewards[:], terminated, truncated, info = env.step(actions)
+        buffers.observations.write_batch(observations)
+        ended = np.logical_or(terminated, truncated)
+        buffers.outcomes[:] = np.where(terminated, TERMINATED, ended * TRUNCATED)
+
+        resetting, self._resetting = self._resetting, None
+        if resetting is not None:
+            buffers.outcomes[resetting] = RESETTING
+            buffers.rewards[resetting] = 0
+            ended[resetting] = False
+            self._note_scenes(resetting, info)
+        if not ended.any():
+            return
+
+        finals = info.get("final_obs", info.get("final_observation"))
+        mode = self._mode or ("NextStep" if finals is None else "SameStep")
+        if mode == "SameStep":
+            self._keep_finals(finals, ended)
+            self._note_scenes(ended, info)
+            return
+        buffers.final_observations.write_batch(observations, ended)
+        if mode == "NextStep":
+            self._resetting = ended
+        else:
+            observations, info = env.reset(options={"reset_mask": ended})
+            buffers.observations.write_batch(observations, ended)
+            self._note_scenes(ended, info)
+
+    def _keep_finals(self, finals: Any, ended: NDArray[np.bool_]) -> None:
+        kept = self._buffers.final_observations
+        if finals is None:
+            raise SetupError('it resets in the same step, but its info has no "final_obs"')
+        # Gymnasium gives one object for each env; batched simulators give whole arrays.
+        if isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object):
+            for row in np.flatnonzero(ended).tolist():
+                kept.write(row, finals[row])
+        else:
+            kept.write_batch(finals, ended)
+
+    def _note_scenes(self, opened: NDArray[np.bool_], info: dict[str, Any]) -> None:
+        scenes, scene_id = self._buffers.scenes, self._unit.scene_id
+        if "scene" in info:
+            scenes[opened] = [scene_id(info["scene"][row]) for row in np.flatnonzero(opened)]
+        else:
+            scenes[opened] = scene_id(None)
+
+
+def _declared_mode(env: Any) -> str | None:
+    """A value of Gymnasium's `AutoresetMode`, or None for an env that does not say."""
+    # The attribute comes first because Gymnasium's own vector envs share their metadata.
+    mode = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
+    mode = mode or getattr(env, "metadata", {}).get("autoreset_mode")
+    name = getattr(mode, "value", mode)
+    return name if name in ("NextStep", "SameStep", "Disabled") else None
+
+
+def _pair(result: Any) -> tuple[Any, dict[str, Any]]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise SetupError("`reset` must return (observation, info), as it does in Gymnasium")
+    return result[0], result[1]
