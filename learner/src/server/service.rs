@@ -1,0 +1,125 @@
+//! The `Training` service: wire messages in, checked events out.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::{ReceiverStream, WatchStream};
+use tokio_stream::{Stream, StreamExt};
+use tonic::{Request, Response, Status, Streaming};
+use troupe_common::wire::{WireError, decode_spaces, weights_chunks};
+use troupe_proto::v1::join_request::Message;
+use troupe_proto::v1::training_server::Training;
+use troupe_proto::v1::{self as proto};
+
+use super::hub::{Departure, Hub, status_of};
+use crate::fleet::{Lease, Refusal};
+
+type ResponseStream<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+pub struct Service(pub Arc<Hub>);
+
+#[tonic::async_trait]
+impl Training for Service {
+    type JoinStream = ResponseStream<proto::JoinResponse>;
+    type WatchWeightsStream = ResponseStream<proto::WatchWeightsResponse>;
+
+    async fn join(
+        &self,
+        request: Request<Streaming<proto::JoinRequest>>,
+    ) -> Result<Response<Self::JoinStream>, Status> {
+        let mut requests = request.into_inner();
+        let Some(Message::Hello(hello)) =
+            requests.message().await?.and_then(|request| request.message)
+        else {
+            return Err(status_of(&Refusal::Protocol("Hello must come first")));
+        };
+        let (lease, responses) = self.0.admit(hello)?;
+        let hub = self.0.clone();
+        tokio::spawn(async move { hub.dismiss(lease, converse(&hub, lease, requests).await) });
+        Ok(Response::new(Box::pin(ReceiverStream::new(responses))))
+    }
+
+    async fn watch_weights(
+        &self,
+        request: Request<proto::WatchWeightsRequest>,
+    ) -> Result<Response<Self::WatchWeightsStream>, Status> {
+        let mut versions = WatchStream::new(self.0.watch_weights(Lease(request.get_ref().lease))?);
+        let (sender, chunks) = mpsc::channel(1);
+        tokio::spawn(async move {
+            // Waiting for room first means that the version picked is the newest at that moment.
+            while sender.reserve().await.is_ok() {
+                let weights = tokio::select! {
+                    Some(weights) = versions.next() => weights,
+                    () = sender.closed() => return,
+                };
+                for chunk in weights.into_iter().flat_map(weights_chunks) {
+                    let _ = sender.send(Ok(chunk)).await;
+                }
+            }
+        });
+        Ok(Response::new(Box::pin(ReceiverStream::new(chunks))))
+    }
+
+    async fn push_rollouts(
+        &self,
+        request: Request<Streaming<proto::PushRolloutsRequest>>,
+    ) -> Result<Response<proto::PushRolloutsResponse>, Status> {
+        let mut requests = request.into_inner();
+        while let Some(request) = requests.message().await? {
+            let lease = Lease(request.lease);
+            if let Err(refusal) = accept_rollout(&self.0, request) {
+                let status = status_of(&refusal);
+                self.0.dismiss(lease, Departure::Refused(refusal));
+                return Err(status);
+            }
+        }
+        Ok(Response::new(proto::PushRolloutsResponse {}))
+    }
+}
+
+/// Follows one actor's control stream to its end.
+async fn converse(
+    hub: &Hub,
+    lease: Lease,
+    mut requests: Streaming<proto::JoinRequest>,
+) -> Departure {
+    loop {
+        let message = match requests.message().await {
+            Ok(Some(request)) => request.message,
+            Ok(None) => return Departure::Left,
+            Err(_) => return Departure::Lost,
+        };
+        let result = match message {
+            Some(Message::Catalogue(catalogue)) => {
+                hub.with_fleet(|fleet| fleet.handle_catalogue(lease, &catalogue.scenes))
+            }
+            Some(Message::Ready(ready)) => accept_ready(hub, lease, &ready),
+            Some(Message::Failure(failure)) => return Departure::Failed(failure.message),
+            Some(Message::Hello(_)) | None => {
+                Err(Refusal::Protocol("a message is empty, or a second Hello"))
+            }
+        };
+        if let Err(refusal) = result {
+            return Departure::Refused(refusal);
+        }
+    }
+}
+
+fn accept_ready(hub: &Hub, lease: Lease, ready: &proto::Ready) -> Result<(), Refusal> {
+    let spaces = decode_spaces(ready)?;
+    let groups: Vec<_> = ready.groups.iter().map(|&envs| envs as usize).collect();
+    hub.with_fleet(|fleet| fleet.handle_ready(lease, ready.assignment, spaces, &groups))
+}
+
+fn accept_rollout(hub: &Hub, request: proto::PushRolloutsRequest) -> Result<(), Refusal> {
+    let format = hub
+        .with_fleet(|fleet| fleet.format())
+        .ok_or(Refusal::Protocol("a rollout came before Ready"))?;
+    // Outside the lock, as this reads every value.
+    let rollout = format.decode(request.rollout.ok_or(WireError::Missing("rollout"))?)?;
+    hub.with_fleet(|fleet| {
+        fleet.handle_rollout(Lease(request.lease), request.credit, rollout, Instant::now())
+    })
+}

@@ -1,0 +1,95 @@
+//! Adam (Kingma and Ba 2015) with gradient clipping, over one flat buffer.
+//!
+//! tch's own optimisers cannot be saved, and its clipping waits for the GPU and lets NaN through.
+
+use tch::Tensor;
+
+const BETA_1: f64 = 0.9;
+const BETA_2: f64 = 0.999;
+/// The usual value for PPO. PyTorch's 1e-8 takes large steps on gradients that are only noise.
+const EPSILON: f64 = 1e-5;
+
+pub struct Adam {
+    pub mean: Tensor,
+    pub mean_square: Tensor,
+    pub steps: u64,
+}
+
+impl Adam {
+    pub fn new(parameters: &Tensor) -> Self {
+        Self { mean: parameters.zeros_like(), mean_square: parameters.zeros_like(), steps: 0 }
+    }
+
+    /// Moves `parameters`, zeroes `gradients`, and returns their norm before clipping.
+    ///
+    /// A gradient that is not finite counts as zero. That is decided on the device, so the host
+    /// never waits.
+    pub fn step(
+        &mut self,
+        parameters: &mut Tensor,
+        gradients: &mut Tensor,
+        learning_rate: f64,
+        max_norm: f64,
+    ) -> Tensor {
+        let norm = gradients.dot(gradients).sqrt();
+        let scale =
+            (norm.reciprocal() * max_norm).clamp_max(1.0).where_scalarother(&norm.isfinite(), 0.0);
+        let _ = gradients.g_mul_(&scale).nan_to_num_(0.0, 0.0, 0.0);
+
+        self.steps += 1;
+        let _ = self.mean.lerp_(gradients, 1.0 - BETA_1);
+        let _ = self.mean_square.lerp_(&gradients.square_(), 1.0 - BETA_2);
+
+        // With both bias corrections moved out of the arrays, and `gradients` as scratch space.
+        let correction = |beta: f64| 1.0 - beta.powf(self.steps as f64);
+        let root = correction(BETA_2).sqrt();
+        let mut step = self.mean_square.sqrt_out(gradients);
+        step += EPSILON * root;
+        let mut step = self.mean.div_out(&step, &step);
+        step *= learning_rate * root / correction(BETA_1);
+        *parameters -= step;
+        let _ = gradients.zero_();
+        norm
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tch::nn::{self, OptimizerConfig};
+    use tch::{Device, Kind};
+    use troupe_policy::host::to_vec;
+
+    use super::*;
+
+    #[test]
+    fn it_follows_libtorchs_adam_with_clipping() {
+        let start = Tensor::from_slice(&[1.0f32, -2.0, 0.003]);
+        let store = nn::VarStore::new(Device::Cpu);
+        let theirs = store.root().var_copy("x", &start);
+        let mut reference =
+            nn::Adam { eps: EPSILON, ..Default::default() }.build(&store, 0.1).unwrap();
+        let (mut ours, mut adam) = (start.copy(), Adam::new(&start));
+        for _ in 0..30 {
+            reference.backward_step_clip_norm(&theirs.square().sum(Kind::Float), 2.0);
+            let mut gradients = &ours * 2.0;
+            adam.step(&mut ours, &mut gradients, 0.1, 2.0);
+            assert!(ours.allclose(&theirs, 1e-4, 1e-5, false), "{ours} {theirs}");
+            assert_eq!(to_vec::<f32>(&gradients), [0.0; 3]);
+        }
+    }
+
+    #[test]
+    fn a_gradient_that_is_not_finite_changes_nothing() {
+        for (bad, max_norm) in
+            [(f32::NAN, 0.5), (f32::INFINITY, 0.5), (f32::INFINITY, f64::INFINITY)]
+        {
+            let mut parameters = Tensor::from_slice(&[1.0f32, 2.0]);
+            let mut adam = Adam::new(&parameters);
+            let norm =
+                adam.step(&mut parameters, &mut Tensor::from_slice(&[3.0, bad]), 0.1, max_norm);
+            assert!(!norm.double_value(&[]).is_finite());
+            assert_eq!(to_vec::<f32>(&parameters), [1.0, 2.0]);
+            assert_eq!(to_vec::<f32>(&adam.mean_square), [0.0; 2]);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A trainer's state as a checkpoint's named arrays.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use rand::SeedableRng;
+use tch::{Kind, Tensor};
+use troupe_common::space::{Array, DType};
+use troupe_policy::{Rng, host};
+
+use super::Trainer;
+
+const ADAM_STEPS: &str = "adam.steps";
+const RNG: &str = "rng";
+
+impl Trainer {
+    pub fn save(&self) -> BTreeMap<String, Array> {
+        let tensors = self
+            .tensors(&Tensor::from(self.adam.steps as f64), &Tensor::from_slice(&self.rng.state()));
+        let array = |tensor: &Tensor| Array {
+            dtype: dtype_of(tensor),
+            shape: shape_of(tensor),
+            data: bytes_of(tensor),
+        };
+        tensors.into_iter().map(|(name, tensor)| (name, array(&tensor))).collect()
+    }
+
+    pub fn restore(&mut self, arrays: &BTreeMap<String, Array>) -> Result<()> {
+        let (steps, rng) = (Tensor::from(0f64), Tensor::from_slice(&self.rng.state()));
+        for (name, mut tensor) in self.tensors(&steps, &rng) {
+            let array = (arrays.get(&name))
+                .filter(|array| {
+                    array.dtype == dtype_of(&tensor) && array.shape == shape_of(&tensor)
+                })
+                .with_context(|| {
+                    format!("the checkpoint has no `{name}` of shape {:?}", tensor.size())
+                })?;
+            tensor.copy_(&Tensor::from_data_size(&array.data, &tensor.size(), tensor.kind()));
+        }
+        self.adam.steps = steps.double_value(&[]) as u64;
+        self.rng = Rng::from_seed(host::to_vec(&rng).try_into().expect("its shape was checked"));
+        Ok(())
+    }
+
+    /// Views of everything that is saved. The caller holds the two parts that are not tensors.
+    fn tensors(&self, adam_steps: &Tensor, rng: &Tensor) -> Vec<(String, Tensor)> {
+        let mut tensors = vec![
+            (ADAM_STEPS.to_owned(), adam_steps.shallow_clone()),
+            (RNG.to_owned(), rng.shallow_clone()),
+        ];
+        let parameters = self.policy.parameters();
+        for entry in parameters.entries() {
+            tensors.push((format!("policy.{}", entry.name), entry.view(&parameters.flat())));
+            if entry.is_trained {
+                tensors.push((format!("adam.mean.{}", entry.name), entry.view(&self.adam.mean)));
+                tensors.push((
+                    format!("adam.mean_square.{}", entry.name),
+                    entry.view(&self.adam.mean_square),
+                ));
+            }
+        }
+        for moments in
+            self.observation_moments.iter().map(|(_, moments)| moments).chain(&self.return_moments)
+        {
+            for (part, tensor) in [
+                ("count", &moments.count),
+                ("mean", &moments.mean),
+                ("variance", &moments.variance),
+            ] {
+                tensors.push((format!("{}.{part}", moments.scale.name), tensor.shallow_clone()));
+            }
+        }
+        tensors
+    }
+}
+
+pub(super) fn bytes_of(tensor: &Tensor) -> Bytes {
+    let mut bytes = vec![0; tensor.numel() * tensor.kind().elt_size_in_bytes()];
+    tensor.copy_data_u8(&mut bytes, tensor.numel());
+    bytes.into()
+}
+
+fn shape_of(tensor: &Tensor) -> Vec<usize> {
+    tensor.size().into_iter().map(|size| size as usize).collect()
+}
+
+fn dtype_of(tensor: &Tensor) -> DType {
+    match tensor.kind() {
+        Kind::Float => DType::Float32,
+        Kind::Double => DType::Float64,
+        Kind::Uint8 => DType::Uint8,
+        other => unreachable!("a trainer holds no {other:?}"),
+    }
+}
