@@ -1,0 +1,85 @@
+//! Finding libtorch, and becoming the binary that links it.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+/// The release that tch binds.
+const TORCH_VERSION: &str = "2.11";
+/// Names the `torch` package's folder, where that is not the one that Troupe was built against.
+const TORCH_VARIABLE: &str = "TROUPE_TORCH";
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+/// Carries the user's own `LD_LIBRARY_PATH` through to the engine.
+const USER_LIBRARY_PATH: &str = "TROUPE_USER_LIBRARY_PATH";
+
+/// The folder of torch's shared libraries.
+pub fn find_libtorch() -> Result<PathBuf> {
+    let torch =
+        std::env::var_os(TORCH_VARIABLE).map_or(PathBuf::from(env!("LIBTORCH")), PathBuf::from);
+    let advice = format!(
+        "run `make setup`, or set {TORCH_VARIABLE} to the folder of a torch {TORCH_VERSION} package"
+    );
+    let source = std::fs::read_to_string(torch.join("version.py")).ok();
+    let version = (source.as_deref())
+        .and_then(|source| source.split("__version__ = ").nth(1)?.split(['\'', '"']).nth(1))
+        .filter(|_| torch.join("lib/libtorch_cpu.so").exists())
+        .with_context(|| format!("there is no torch in {}: {advice}", torch.display()))?;
+    ensure!(
+        version.starts_with(&format!("{TORCH_VERSION}.")),
+        "{} is torch {version}: {advice}",
+        torch.display()
+    );
+    Ok(std::path::absolute(torch.join("lib"))?)
+}
+
+/// Another of Troupe's binaries, which are kept side by side.
+pub fn sibling(name: &str) -> Result<PathBuf> {
+    let path =
+        std::env::current_exe().context("cannot tell where this program is")?.with_file_name(name);
+    ensure!(
+        path.exists(),
+        "{} is missing: Troupe's four binaries belong in one folder",
+        path.display()
+    );
+    Ok(path)
+}
+
+/// Replaces this process with the engine, which learns its role from `name`.
+pub fn exec(name: &str) -> Result<Infallible> {
+    let users = std::env::var_os(LIBRARY_PATH).unwrap_or_default();
+    let mut path = OsString::from(find_libtorch()?);
+    if !users.is_empty() {
+        path.extend([":".as_ref(), users.as_os_str()]);
+    }
+    let mut command = Command::new(sibling("troupe-engine")?);
+    command
+        .arg0(name)
+        .args(std::env::args_os().skip(1))
+        .env(LIBRARY_PATH, path)
+        .env(USER_LIBRARY_PATH, users);
+    Err(command.exec()).context("cannot start troupe-engine")
+}
+
+/// Undoes [`exec`]'s change to the environment, so that a simulator with its own torch is not given
+/// this one. The loader has read the variable already.
+///
+/// # Safety
+///
+/// No other thread may be using the environment.
+#[allow(unsafe_code)]
+pub unsafe fn restore_library_path() {
+    let Some(users) = std::env::var_os(USER_LIBRARY_PATH) else { return };
+    // SAFETY: the caller's promise.
+    unsafe {
+        std::env::remove_var(USER_LIBRARY_PATH);
+        if users.is_empty() {
+            std::env::remove_var(LIBRARY_PATH)
+        } else {
+            std::env::set_var(LIBRARY_PATH, users)
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Signals, exit codes, and last words.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use anyhow::{Result, ensure};
+use rustix::process::{self, Signal};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+/// Catches SIGINT and SIGTERM, so that a process can end in good order.
+pub struct StopSignal(Arc<AtomicUsize>);
+
+impl StopSignal {
+    /// Either signal also sets `flag`.
+    pub fn install(flag: &Arc<AtomicBool>) -> Result<Self> {
+        let received = Arc::new(AtomicUsize::new(0));
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_usize(signal, received.clone(), signal as usize)?;
+            signal_hook::flag::register(signal, flag.clone())?;
+        }
+        Ok(Self(received))
+    }
+
+    /// What a shell reports for a process that the signal ended, if one has come.
+    pub fn exit_code(&self) -> Option<ExitCode> {
+        let signal = self.0.load(Ordering::SeqCst);
+        (signal != 0).then(|| ExitCode::from(128 + signal as u8))
+    }
+}
+
+/// Has the kernel send SIGTERM when `troupe train` dies, even by SIGKILL.
+pub fn end_with_launcher(launcher: Option<u32>) -> Result<()> {
+    if let Some(pid) = launcher {
+        process::set_parent_process_death_signal(Some(Signal::TERM))?;
+        ensure!(std::os::unix::process::parent_id() == pid, "`troupe train` has already ended");
+    }
+    Ok(())
+}
+
+/// Prints an error as one message with its causes, and never a backtrace.
+pub fn conclude(result: Result<ExitCode>) -> ExitCode {
+    result.unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {}", format!("{error:#}").trim_end());
+        ExitCode::FAILURE
+    })
+}
