@@ -2,7 +2,11 @@
 //!
 //! Every argument has one row per env, H or G·H wide. A backward step overwrites what the forward
 //! step saved with the gradient of the matching product.
+//!
+//! The loops zip rather than index: one bounds check would leave the last vector of every row to
+//! scalar code, which costs more than the rest of the row.
 
+use itertools::izip;
 use multiversion::multiversion;
 
 use super::activations::{sigmoid, tanh};
@@ -12,18 +16,18 @@ use super::activations::{sigmoid, tanh};
 /// ```
 /// `gates` goes from (xr, xz, xn) to (r, z, n); `recurrent` is (hr, hz, hn).
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
-pub fn gru_forward(hidden: usize, gates: &mut [f32], recurrent: &mut [f32], h: &mut [f32]) {
-    for env in 0..h.len() / hidden {
-        let [r, z, n] = blocks(gates, env, hidden);
-        let [hr, hz, hn] = blocks(recurrent, env, hidden);
-        let [h] = blocks(h, env, hidden);
-        for j in 0..hidden {
-            r[j] = sigmoid(r[j] + hr[j]);
-            z[j] = sigmoid(z[j] + hz[j]);
+pub fn gru_forward(hidden: usize, gates: &mut [f32], recurrent: &[f32], h: &mut [f32]) {
+    let products = izip!(gates.chunks_exact_mut(3 * hidden), recurrent.chunks_exact(3 * hidden));
+    for (gates, recurrent) in products {
+        for (gate, from_state) in izip!(&mut gates[..2 * hidden], recurrent) {
+            *gate = sigmoid(*gate + from_state);
         }
-        for j in 0..hidden {
-            n[j] = tanh(n[j] + r[j] * hn[j]);
-            h[j] = n[j] + z[j] * (h[j] - n[j]);
+    }
+    let recurrent = recurrent.chunks_exact(3 * hidden);
+    for ([r, z, n], recurrent, [h]) in izip!(rows(gates, hidden), recurrent, rows(h, hidden)) {
+        for (r, z, n, hn, h) in izip!(r, z, n, &recurrent[2 * hidden..], h) {
+            *n = tanh(*n + *r * hn);
+            *h = *n + *z * (*h - *n);
         }
     }
 }
@@ -34,21 +38,23 @@ pub fn gru_backward(
     hidden: usize,
     gates: &mut [f32],
     recurrent: &mut [f32],
-    h_before: &mut [f32],
+    h_before: &[f32],
     d_h: &mut [f32],
 ) {
-    for env in 0..d_h.len() / hidden {
-        let [r, z, n] = blocks(gates, env, hidden);
-        let [hr, hz, hn] = blocks(recurrent, env, hidden);
-        let [h_before] = blocks(h_before, env, hidden);
-        let [d_h] = blocks(d_h, env, hidden);
-        for j in 0..hidden {
-            let d_n = d_h[j] * (1.0 - z[j]) * (1.0 - n[j] * n[j]);
-            let d_z = d_h[j] * (h_before[j] - n[j]) * z[j] * (1.0 - z[j]);
-            let d_r = d_n * hn[j] * r[j] * (1.0 - r[j]);
-            d_h[j] *= z[j];
-            (hr[j], hz[j], hn[j]) = (d_r, d_z, d_n * r[j]);
-            (r[j], z[j], n[j]) = (d_r, d_z, d_n);
+    let envs = izip!(
+        rows(gates, hidden),
+        rows(recurrent, hidden),
+        h_before.chunks_exact(hidden),
+        rows(d_h, hidden)
+    );
+    for ([r, z, n], [hr, hz, hn], h_before, [d_h]) in envs {
+        for (r, z, n, hr, hz, hn, h_before, d_h) in izip!(r, z, n, hr, hz, hn, h_before, d_h) {
+            let d_n = *d_h * (1.0 - *z) * (1.0 - *n * *n);
+            let d_z = *d_h * (h_before - *n) * *z * (1.0 - *z);
+            let d_r = d_n * *hn * *r * (1.0 - *r);
+            *d_h *= *z;
+            (*hr, *hz, *hn) = (d_r, d_z, d_n * *r);
+            (*r, *z, *n) = (d_r, d_z, d_n);
         }
     }
 }
@@ -65,19 +71,18 @@ pub fn lstm_forward(
     h: &mut [f32],
     c: &mut [f32],
 ) {
-    for env in 0..h.len() / hidden {
-        let [i, f, g, o] = blocks(gates, env, hidden);
-        let [tanh_c] = blocks(tanh_c, env, hidden);
-        let [h] = blocks(h, env, hidden);
-        let [c] = blocks(c, env, hidden);
-        // Two loops, as the processor can overlap independent activations but not chained ones.
-        for j in 0..hidden {
-            (i[j], f[j], g[j], o[j]) = (sigmoid(i[j]), sigmoid(f[j]), tanh(g[j]), sigmoid(o[j]));
+    // Two passes, as the processor can overlap independent activations but not chained ones.
+    for [i, f, g, o] in rows(gates, hidden) {
+        for (i, f, g, o) in izip!(i, f, g, o) {
+            (*i, *f, *g, *o) = (sigmoid(*i), sigmoid(*f), tanh(*g), sigmoid(*o));
         }
-        for j in 0..hidden {
-            c[j] = f[j] * c[j] + i[j] * g[j];
-            tanh_c[j] = tanh(c[j]);
-            h[j] = o[j] * tanh_c[j];
+    }
+    let envs = izip!(rows(gates, hidden), rows(tanh_c, hidden), rows(h, hidden), rows(c, hidden));
+    for ([i, f, g, o], [tanh_c], [h], [c]) in envs {
+        for (i, f, g, o, tanh_c, h, c) in izip!(i, f, g, o, tanh_c, h, c) {
+            *c = *f * *c + *i * *g;
+            *tanh_c = tanh(*c);
+            *h = *o * *tanh_c;
         }
     }
 }
@@ -87,25 +92,25 @@ pub fn lstm_forward(
 pub fn lstm_backward(
     hidden: usize,
     gates: &mut [f32],
-    tanh_c: &mut [f32],
-    c_before: &mut [f32],
-    d_h: &mut [f32],
+    tanh_c: &[f32],
+    c_before: &[f32],
+    d_h: &[f32],
     d_c: &mut [f32],
 ) {
-    for env in 0..d_h.len() / hidden {
-        let [i, f, g, o] = blocks(gates, env, hidden);
-        let [tanh_c] = blocks(tanh_c, env, hidden);
-        let [c_before] = blocks(c_before, env, hidden);
-        let [d_h] = blocks(d_h, env, hidden);
-        let [d_c] = blocks(d_c, env, hidden);
-        for j in 0..hidden {
-            let d_cell = d_c[j] + d_h[j] * o[j] * (1.0 - tanh_c[j] * tanh_c[j]);
-            d_c[j] = d_cell * f[j];
-            (i[j], f[j], g[j], o[j]) = (
-                d_cell * g[j] * i[j] * (1.0 - i[j]),
-                d_cell * c_before[j] * f[j] * (1.0 - f[j]),
-                d_cell * i[j] * (1.0 - g[j] * g[j]),
-                d_h[j] * tanh_c[j] * o[j] * (1.0 - o[j]),
+    let [tanh_c, c_before, d_h] = [tanh_c, c_before, d_h].map(|all| all.chunks_exact(hidden));
+    for ([i, f, g, o], tanh_c, c_before, d_h, [d_c]) in
+        izip!(rows(gates, hidden), tanh_c, c_before, d_h, rows(d_c, hidden))
+    {
+        for (i, f, g, o, tanh_c, c_before, d_h, d_c) in
+            izip!(i, f, g, o, tanh_c, c_before, d_h, d_c)
+        {
+            let d_cell = *d_c + d_h * *o * (1.0 - tanh_c * tanh_c);
+            *d_c = d_cell * *f;
+            (*i, *f, *g, *o) = (
+                d_cell * *g * *i * (1.0 - *i),
+                d_cell * c_before * *f * (1.0 - *f),
+                d_cell * *i * (1.0 - *g * *g),
+                d_h * tanh_c * *o * (1.0 - *o),
             );
         }
     }
@@ -119,13 +124,13 @@ pub fn add(sum: &mut [f32], term: &[f32]) {
     }
 }
 
-/// One env's row, cut into blocks that the compiler knows to be `hidden` long.
+/// Each env's row, cut into N blocks of `hidden` values.
 #[inline(always)]
-fn blocks<const N: usize>(rows: &mut [f32], env: usize, hidden: usize) -> [&mut [f32]; N] {
-    let mut rest = &mut rows[env * N * hidden..];
-    std::array::from_fn(|_| {
-        let block;
-        (block, rest) = std::mem::take(&mut rest).split_at_mut(hidden);
-        block
+fn rows<const N: usize>(
+    values: &mut [f32],
+    hidden: usize,
+) -> impl Iterator<Item = [&mut [f32]; N]> {
+    values.chunks_exact_mut(N * hidden).map(move |mut row| {
+        std::array::from_fn(|_| row.split_off_mut(..hidden).expect("a row has N blocks"))
     })
 }

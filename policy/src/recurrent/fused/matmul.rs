@@ -1,7 +1,7 @@
 //! Products of row-major float32 matrices, by rten-gemm, which picks its kernel at run time.
 
 use rten_gemm::{BiasVector, GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix};
-use rten_tensor::Matrix;
+use rten_tensor::{Matrix, MatrixLayout, MatrixMut};
 
 thread_local! {
     static GEMM: GemmExecutor = GemmExecutor::new();
@@ -43,12 +43,20 @@ pub fn product(output: &mut [f32], start: Start, left: &[f32], right: &Packed) {
     multiply(output, matrix(left, right.rows()), right, options);
 }
 
-/// `output = leftᵀ · right`, where both have `rows` rows.
-pub fn sum_of_outer_products(output: &mut Vec<f32>, left: &[f32], right: &[f32], rows: usize) {
-    let (left_width, right_width) = (left.len() / rows, right.len() / rows);
-    output.resize(left_width * right_width, 0.0);
-    let right = GemmInputB::Unpacked(matrix(right, right_width));
-    multiply(output, matrix(left, left_width).transposed(), right, GemmOptions::default());
+/// `output = wideᵀ · narrow`, where both have `rows` rows.
+pub fn sum_of_outer_products(output: &mut Vec<f32>, wide: &[f32], narrow: &[f32], rows: usize) {
+    let (wide, narrow) = (matrix(wide, wide.len() / rows), matrix(narrow, narrow.len() / rows));
+    // A transposed operand is repacked one number at a time, so it had better be the narrow one.
+    let mut transposed = vec![0.0; narrow.cols() * wide.cols()];
+    multiply(
+        &mut transposed,
+        narrow.transposed(),
+        GemmInputB::Unpacked(wide),
+        GemmOptions::default(),
+    );
+    output.resize(transposed.len(), 0.0);
+    MatrixMut::from_data([wide.cols(), narrow.cols()], &mut output[..])
+        .copy_from(&matrix(&transposed, wide.cols()).transposed());
 }
 
 fn multiply(
