@@ -152,7 +152,7 @@ fn train(
     let mut counters = counters;
     let summary = match next_work(&mut counters) {
         Some(Work::Begin { spaces, scenes }) => {
-            let mut session = Session::begin(context, spaces, scenes, counters, saved)?;
+            let mut session = Session::begin(context, *spaces, scenes, counters, saved)?;
             while let Some(Work::Train(parts)) = next_work(&mut session.counters) {
                 session.train(&parts)?;
                 observe(&Metrics::new(&session.counters, session.latest.clone()));

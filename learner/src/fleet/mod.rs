@@ -51,7 +51,7 @@ pub enum Effect {
     Grant(Lease, Credit),
     /// The first actor is ready, so the network can be built. It comes once, before any batch.
     Begin {
-        spaces: Spaces,
+        spaces: Box<Spaces>,
         scenes: Vec<String>,
     },
     Train(Vec<Part<Arc<Rollout>>>),
@@ -144,7 +144,10 @@ impl Fleet {
         self.format.get_or_insert(Arc::new(format));
         self.ledger.set_groups(lease, groups);
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.effects.push_back(Effect::Begin { spaces, scenes: self.roster.scenes().to_vec() });
+            self.effects.push_back(Effect::Begin {
+                spaces: spaces.into(),
+                scenes: self.roster.scenes().to_vec(),
+            });
         }
         if self.roster.ready_count() >= self.quorum {
             self.quorum = 0;

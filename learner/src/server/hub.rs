@@ -23,7 +23,7 @@ pub type Responses = mpsc::Receiver<Result<JoinResponse, Status>>;
 
 /// For the training thread.
 pub enum Work {
-    Begin { spaces: Spaces, scenes: Vec<String> },
+    Begin { spaces: Box<Spaces>, scenes: Vec<String> },
     Train(Vec<Part<Arc<Rollout>>>),
 }
 

@@ -72,7 +72,7 @@ mod tests {
         for _ in 0..30 {
             reference.backward_step_clip_norm(&theirs.square().sum(Kind::Float), 2.0);
             let mut gradients = &ours * 2.0;
-            adam.step(&mut ours, &mut gradients, 0.1, 2.0);
+            let _ = adam.step(&mut ours, &mut gradients, 0.1, 2.0);
             assert!(ours.allclose(&theirs, 1e-4, 1e-5, false), "{ours} {theirs}");
             assert_eq!(to_vec::<f32>(&gradients), [0.0; 3]);
         }
