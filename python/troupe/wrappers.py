@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class KeepIndices(gymnasium.ObservationWrapper):  # type: ignore[type-arg]
+class KeepIndices(gymnasium.ObservationWrapper):
     """Keeps some entries of a vector observation. Hiding velocities makes a task need memory."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], indices: Sequence[int]) -> None:

@@ -1,6 +1,6 @@
 //! Which Python runs the envs when the user names none.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 const HAS_GYM: &str =
@@ -9,7 +9,7 @@ const HAS_GYM: &str =
 /// The `python3` on `PATH` if it has Gymnasium or Gym, as an activated environment would. Otherwise
 /// the one that Troupe was built beside, which has what the examples need.
 pub fn default_interpreter() -> PathBuf {
-    let own = Path::new(env!("LIBTORCH")).with_file_name("bin/python3");
+    let own = PathBuf::from(env!("TROUPE_VENV_PYTHON"));
     let probe = Command::new("python3").args(["-c", HAS_GYM]).stdin(Stdio::null()).output();
     if probe.is_ok_and(|probe| probe.status.success()) || !own.exists() {
         "python3".into()

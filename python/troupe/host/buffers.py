@@ -23,7 +23,7 @@ class Observations:
             array[row] = _pick(observation, leaf, leaf.shape)
 
     def write_batch(self, batch: Any, rows: NDArray[np.bool_] | slice = slice(None)) -> None:
-        """`batch` has the same nesting as one observation, with a row for every env in each leaf."""
+        """`batch` is nested as one observation is, with a row for every env in each leaf."""
         for leaf, array in self._columns:
             array[rows] = np.asarray(_pick(batch, leaf, array.shape))[rows]
 
@@ -47,7 +47,9 @@ class Buffers:
         self, memory: mmap.mmap, layout: dict[str, Any], leaves: list[Leaf], rows: slice
     ) -> None:
         def view(offset: int, dtype: str, shape: tuple[int, ...] = ()) -> NDArray[Any]:
-            return np.ndarray((layout["envs"], *shape), dtype, memory, layout["start"] + offset)[rows]
+            return np.ndarray((layout["envs"], *shape), dtype, memory, layout["start"] + offset)[
+                rows
+            ]
 
         def observations(offsets: list[int]) -> Observations:
             arrays = [view(at, leaf.dtype, leaf.shape) for at, leaf in zip(offsets, leaves)]

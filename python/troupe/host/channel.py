@@ -2,7 +2,7 @@
 
 Every request and every reply is one line. A request is a group's number, which means "step it", or
 a JSON object that names a method of `Host` and its arguments. A reply is empty if there is nothing
-to say, else `{"ok": result}` or `{"error": text}`. Arrays never pass here: they are in shared memory.
+to say, else `{"ok": result}` or `{"error": text}`. Arrays go through shared memory instead.
 """
 
 from __future__ import annotations

@@ -22,7 +22,9 @@ class Host:
         self._units: list[Unit] = []
         self._groups: list[list[SingleEnvs | VectorEnv]] = []
 
-    def load(self, env: dict[str, Any], paths: list[str], context: dict[str, Any]) -> dict[str, Any]:
+    def load(
+        self, env: dict[str, Any], paths: list[str], context: dict[str, Any]
+    ) -> dict[str, Any]:
         """Imports the env's code. `context` is what every call of the factory may be told."""
         sys.path[:0] = paths
         self._maker = Maker(env)

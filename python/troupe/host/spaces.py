@@ -29,7 +29,7 @@ class Leaf:
 
 
 def flatten(space: Any, path: str, keys: tuple[Any, ...] = ()) -> tuple[Any, list[Leaf]]:
-    """The space in the JSON form of the actor's `Tree<Leaf>`, and its leaves in that tree's order."""
+    """The space as the JSON of the actor's `Tree<Leaf>`, and its leaves in that tree's order."""
     kinds = {cls.__name__ for cls in type(space).__mro__}
     if "Dict" in kinds:
         entries = {

@@ -1,0 +1,67 @@
+#!/usr/bin/env python3
+"""Runs Troupe's reference tests and a training run on one device. It needs torch 2.11 and NumPy."""
+
+import argparse
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+PACK = Path(__file__).resolve().parent
+# Guessing gives 0.25, and a perfect memory 1.
+PASS_MARK = 0.9
+
+
+def torch_folder() -> Path:
+    if "TROUPE_TORCH" in os.environ:
+        return Path(os.environ["TROUPE_TORCH"])
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        sys.exit(f"{sys.executable} has no torch: install it, or set TROUPE_TORCH to its folder")
+    return Path(spec.origin).parent
+
+
+def run_tests(device: str, torch: Path) -> None:
+    libraries = filter(None, [str(torch / "lib"), os.environ.get("LD_LIBRARY_PATH")])
+    variables = {
+        "LD_LIBRARY_PATH": os.pathsep.join(libraries),
+        # The references are float32, and TF32 keeps only ten bits.
+        "NVIDIA_TF32_OVERRIDE": "0",
+        "TROUPE_REFERENCE_DIR": str(PACK / "reference"),
+        "TROUPE_TEST_DEVICE": device,
+    }
+    for test in sorted((PACK / "tests").iterdir()):
+        subprocess.run([test], env=os.environ | variables, check=True)
+
+
+def train(device: str, torch: Path, memory: str) -> None:
+    with tempfile.TemporaryDirectory() as run_dir:
+        command = [str(PACK / "bin/troupe"), "train", str(PACK / "recall.toml")]
+        command += [f"--run-dir={run_dir}", f"--python={sys.executable}"]
+        command += [f"--set={key}={device}" for key in ("device", "fleet.device")]
+        command += [f"--set=network.memory={memory}"]
+        output = subprocess.check_output(command, env=os.environ | {"TROUPE_TORCH": str(torch)})
+    score = json.loads(output)["episode_return"]
+    if score < PASS_MARK:
+        sys.exit(f"the {memory} reached {score:.2f} on {device}, and should reach {PASS_MARK}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", nargs="?", default="cuda:0", help="cuda:N or cpu")
+    device = parser.parse_args().device
+    torch = torch_folder()
+    try:
+        run_tests(device, torch)
+        for memory in ("gru", "lstm"):
+            train(device, torch, memory)
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"{error.cmd[0]} failed on {device}")
+    print(f"All checks passed on {device}.")
+
+
+if __name__ == "__main__":
+    main()
