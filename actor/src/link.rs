@@ -77,13 +77,22 @@ impl Link {
         let (order_sender, orders) = sync_channel(MAX_ORDERS);
         let (weights_sender, weights) = watch::channel(None);
         let (lease, interrupt) = (welcome.lease, interrupt.clone());
-        // When a push fails, the learner gives the reason on the control stream.
         let mut pusher = client.clone();
-        runtime.spawn(async move { pusher.push_rollouts(ReceiverStream::new(unsent)).await });
         let streams = runtime.spawn(async move {
+            let data_failure = async {
+                let ended = tokio::select! {
+                    pushed = pusher.push_rollouts(ReceiverStream::new(unsent)) => {
+                        pushed.map(drop).map_err(explain)
+                    }
+                    read = read_weights(client, lease, weights_sender, &order_sender) => read,
+                };
+                // The control stream usually ends too, with the better account.
+                tokio::time::sleep(FAREWELL_TIME / 2).await;
+                ended.and(Err(anyhow!("the learner ended a stream")))
+            };
             let result = tokio::select! {
                 result = read_orders(responses, &order_sender) => result,
-                Err(error) = read_weights(client, lease, weights_sender, &order_sender) => Err(error),
+                result = data_failure => result,
             };
             interrupt.set();
             result
@@ -141,7 +150,6 @@ async fn handshake(address: &str, requests: mpsc::Receiver<proto::JoinRequest>) 
         .and_then(|_| Endpoint::from_shared(format!("http://{address}")).ok())
         .with_context(|| format!("the learner's address {address:?} is not of the form HOST:PORT"))?
         .connect_timeout(JOIN_TIME)
-        .timeout(JOIN_TIME)
         .http2_keep_alive_interval(KEEPALIVE)
         .keep_alive_timeout(KEEPALIVE)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -159,7 +167,9 @@ async fn handshake(address: &str, requests: mpsc::Receiver<proto::JoinRequest>) 
         .map_err(|error| anyhow!("no learner at {address}: {}", anyhow!(error).root_cause()))?;
 
     let mut client = TrainingClient::new(channel).max_decoding_message_size(MAX_CONTROL_BYTES);
-    let joining = client.join(ReceiverStream::new(requests)).await;
+    // A time limit on the endpoint would apply to `PushRollouts` too, which lasts the whole run.
+    let joining = tokio::time::timeout(JOIN_TIME, client.join(ReceiverStream::new(requests)));
+    let joining = joining.await.with_context(|| format!("{address} does not answer"))?;
     let mut responses =
         joining.map_err(explain).with_context(|| format!("cannot join {address}"))?.into_inner();
     match responses.message().await.map_err(explain)?.and_then(|response| response.message) {
@@ -190,18 +200,16 @@ async fn read_orders(
     bail!("the learner hung up")
 }
 
-/// Ends quietly when the stream does, since the control stream will say why.
 async fn read_weights(
     mut client: TrainingClient<Channel>,
     lease: u64,
     newest: watch::Sender<Option<Weights>>,
     orders: &SyncSender<Order>,
 ) -> Result<()> {
-    let Ok(response) = client.watch_weights(proto::WatchWeightsRequest { lease }).await else {
-        return Ok(());
-    };
-    let (mut chunks, mut assembler) = (response.into_inner(), WeightsAssembler::default());
-    while let Ok(Some(chunk)) = chunks.message().await {
+    let response = client.watch_weights(proto::WatchWeightsRequest { lease }).await;
+    let mut chunks = response.map_err(explain)?.into_inner();
+    let mut assembler = WeightsAssembler::default();
+    while let Some(chunk) = chunks.message().await.map_err(explain)? {
         if let Some(weights) = assembler.push(chunk)? {
             newest.send_replace(Some(weights));
             let _ = orders.try_send(Order::NewWeights);
