@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 from measure import TROUPE_BINARY
 
@@ -15,10 +17,11 @@ class Check:
     example: str
     settings: tuple[str, ...] = ()
     # On the mean return of the last 100 episodes, when the budget ends.
-    at_least: float = float("-inf")
-    below: float = float("inf")
+    at_least: float = -math.inf
+    below: float = math.inf
 
 
+HANG_SECONDS = 900
 NO_MEMORY = ("network.memory=none",)
 CHECKS = (
     Check("cartpole-memory", ("fleet.actors=1",), at_least=475),
@@ -31,15 +34,25 @@ CHECKS = (
 )
 
 
-def train(check: Check, seed: int) -> dict[str, float]:
+def train(check: Check, seed: int) -> list[dict[str, float]]:
+    """Gives the lines of the run's metrics that have a return."""
     with tempfile.TemporaryDirectory(prefix="troupe-learning-") as run_dir:
         command = [str(TROUPE_BINARY), "train", check.example, f"--run-dir={run_dir}"]
         command += [f"--set={setting}" for setting in (*check.settings, f"seed={seed}")]
-        result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode != 0:
-        sys.exit(result.stderr)
-    summary: dict[str, float] = json.loads(result.stdout)
-    return summary
+        result = subprocess.run(command, capture_output=True, text=True, timeout=HANG_SECONDS)
+        if result.returncode != 0:
+            sys.exit(result.stderr)
+        lines = map(json.loads, Path(run_dir, "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if "episode_return" in line]
+
+
+def slowest_to_reach(mark: float, runs: list[list[dict[str, float]]]) -> str:
+    firsts = [next((line for line in run if line["episode_return"] >= mark), None) for run in runs]
+    reached = [line for line in firsts if line]
+    if math.isinf(mark) or len(reached) < len(runs):
+        return "–"
+    steps, seconds = (max(line[key] for line in reached) for key in ("step", "seconds"))
+    return f"{mark:g} by step {steps:,}, {seconds:.1f} s"
 
 
 def main() -> None:
@@ -51,20 +64,19 @@ def main() -> None:
     if not checks:
         parser.error(f"the examples are {', '.join(sorted({c.example for c in CHECKS}))}")
 
-    print("| Example | Settings | Final return, by seed | Steps | Longest, s | Passed |")
-    print("|---|---|---|---:|---:|---|")
+    print("| Example | Settings | Final return, by seed | Slowest seed | Passed |")
+    print("|---|---|---|---|---|")
     has_failed = False
     for check in checks:
         runs = [train(check, seed) for seed in range(arguments.seeds)]
-        scores = [run["episode_return"] for run in runs]
+        scores = [run[-1]["episode_return"] for run in runs]
         passed = all(check.at_least <= score < check.below for score in scores)
         has_failed |= not passed
         cells = [
             check.example,
             " ".join(check.settings),
             ", ".join(f"{score:.4g}" for score in scores),
-            f"{max(run['step'] for run in runs):,}",
-            f"{max(run['seconds'] for run in runs):.0f}",
+            slowest_to_reach(check.at_least, runs),
             "yes" if passed else "NO",
         ]
         print(f"| {' | '.join(cells)} |", flush=True)

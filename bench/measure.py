@@ -38,13 +38,14 @@ class MeasurementError(Exception):
     """A contender failed, hung, or reported too little to measure."""
 
 
-def steps_per_second(contender: str, workload: Training, seconds: int) -> float:
+def steps_per_second(contender: str, workload: Training, seconds: int, python: str) -> float:
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
         folder = Path(temporary)
         if contender == TROUPE:
             metrics = folder / "run/metrics.jsonl"
             arguments = ["train", f"bench/{workload.name}.toml", "--run-dir", str(metrics.parent)]
-            _run_troupe(TROUPE_BINARY, [*arguments, "--set", f"seconds={seconds}"], seconds)
+            arguments += [f"--set=seconds={seconds}", f"--python={python}"]
+            _run([str(TROUPE_BINARY), *arguments], seconds, ROOT, {})
         else:
             metrics = folder / "metrics.jsonl"
             _run_peer(contender, [workload.name, "--seconds", str(seconds)], seconds, folder)
@@ -55,7 +56,7 @@ def recurrent_ms(contender: str, cell: str, shape: Shape, threads: int) -> float
     flags = {"cell": cell, **shape._asdict(), "threads": threads, "seconds": RECURRENT_SECONDS}
     arguments = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
     if contender == TROUPE:
-        output = _run_troupe(RECURRENT_BINARY, arguments, RECURRENT_SECONDS)
+        output = _run([str(RECURRENT_BINARY), *arguments], RECURRENT_SECONDS, ROOT, {})
     else:
         with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
             output = _run_peer(contender, arguments, RECURRENT_SECONDS, Path(folder))
@@ -74,11 +75,6 @@ def steady_rate(metrics: Iterable[str]) -> float:
     if len(steps) < 2:
         raise MeasurementError("fewer than two updates followed the warm-up: raise --seconds")
     return (steps[-1] - steps[0]) / (reached_at[steps[-1]] - reached_at[steps[0]])
-
-
-def _run_troupe(binary: Path, arguments: list[str], seconds: float) -> str:
-    path = os.pathsep.join([str(ROOT / ".venv/bin"), *os.get_exec_path()])
-    return _run([str(binary), *arguments], seconds, ROOT, {"PATH": path})
 
 
 def _run_peer(peer: str, arguments: list[str], seconds: float, folder: Path) -> str:

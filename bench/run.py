@@ -41,7 +41,7 @@ def main() -> None:
     print(f"{report.machine()}. Medians of {arguments.repeats} interleaved runs.")
     for heading, plan, higher_is_faster in (
         ("R, ms: cell (T, N, size, layers), threads", plan_recurrent(chosen), False),
-        (f"Trained steps/s, {arguments.seconds} s", plan_training(chosen, arguments.seconds), True),
+        (f"Trained steps/s, {arguments.seconds} s", plan_training(chosen, arguments), True),
     ):
         if plan:
             results = execute(plan, arguments.repeats)
@@ -68,6 +68,9 @@ def parse_arguments() -> argparse.Namespace:
         metavar="NAMES",
         help=f"comma-separated, of {', '.join(NAMES)} (default: all)",
     )
+    parser.add_argument(
+        "--python", default=sys.executable, help="for Troupe's envs (default: this one)"
+    )
     arguments = parser.parse_args()
     for given, known in ((arguments.workloads, CONTENDERS), (arguments.only, NAMES)):
         for name in given:
@@ -87,7 +90,7 @@ def prepare(chosen: dict[str, list[str]]) -> None:
     for workload, names in chosen.items():
         binary = measure.RECURRENT_BINARY if workload == "r" else measure.TROUPE_BINARY
         if TROUPE in names and not binary.exists():
-            sys.exit(f"{binary} is missing: run `cargo build --release --bins --examples`")
+            sys.exit(f"{binary} is missing: run `make build`")
     for peer in sorted({name for names in chosen.values() for name in names} - {TROUPE}):
         try:
             install.ensure_installed(peer)
@@ -106,10 +109,11 @@ def plan_recurrent(chosen: dict[str, list[str]]) -> Plan:
     }
 
 
-def plan_training(chosen: dict[str, list[str]], seconds: int) -> Plan:
+def plan_training(chosen: dict[str, list[str]], arguments: argparse.Namespace) -> Plan:
+    seconds, python = arguments.seconds, arguments.python
     return {
         workload.title: {
-            name: partial(measure.steps_per_second, name, workload, seconds)
+            name: partial(measure.steps_per_second, name, workload, seconds, python)
             for name in chosen[workload.name]
         }
         for workload in TRAININGS.values()

@@ -17,7 +17,7 @@ use crate::collector::Collector;
 use crate::interrupt::Interrupt;
 use crate::link::{Link, Order};
 use crate::policies::Policies;
-use crate::python::{HostOptions, Hosts, default_interpreter};
+use crate::python::{HostOptions, Hosts, Sizes, default_interpreter};
 use crate::shard::Shard;
 
 /// What differs from host to host. Whatever is unset comes from the learner's config.
@@ -94,8 +94,10 @@ impl Actor<'_> {
                 break assignment;
             }
         };
+        // On one core nothing can overlap, and one large group is cheaper than two small ones.
+        let sizes = Sizes { envs, max_group: config.ppo.batch, min_groups: options.cores.min(2) };
         loop {
-            let shard = hosts.build(&assignment, envs, config.ppo.batch)?;
+            let shard = hosts.build(&assignment, sizes)?;
             assignment = self.collect(shard, &assignment, device)?;
         }
     }

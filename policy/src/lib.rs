@@ -6,6 +6,7 @@ mod encoder;
 pub mod host;
 mod init;
 mod linear;
+mod matmul;
 pub mod parameters;
 mod policy;
 pub mod recurrent;

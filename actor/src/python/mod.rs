@@ -23,6 +23,7 @@ use troupe_common::schema::{SpaceTrees, Spaces};
 
 use self::host::Host;
 pub use self::interpreter::default_interpreter;
+pub use self::plan::Sizes;
 use self::plan::{Plan, UnitSize};
 use self::process_group::ProcessGroup;
 use self::shared_memory::GroupMemory;
@@ -101,17 +102,12 @@ impl Hosts {
         &self.catalogue
     }
 
-    /// Makes and resets about `envs` envs, in place of any earlier ones. No group is larger than
-    /// `max_group`. A vector env of fixed size may force other numbers.
-    pub fn build(
-        &mut self,
-        assignment: &Assignment,
-        envs: usize,
-        max_group: usize,
-    ) -> Result<PythonShard<'_>> {
+    /// Makes and resets envs, in place of any earlier ones. A vector env of fixed size may force
+    /// other `sizes`.
+    pub fn build(&mut self, assignment: &Assignment, sizes: Sizes) -> Result<PythonShard<'_>> {
         let mut is_second_plan = false;
         let (plan, spaces) = 'plan: loop {
-            let plan = Plan::new(assignment, envs, max_group, self.hosts.len(), self.unit_size)?;
+            let plan = Plan::new(assignment, sizes, self.hosts.len(), self.unit_size)?;
             let mut spaces = Vec::new();
             for built in
                 self.ask_all(|host| json!({ "method": "build", "units": plan.units_of(host) }))?

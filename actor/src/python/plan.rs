@@ -5,8 +5,14 @@ use serde::Serialize;
 use troupe_common::scenes::{Assignment, deal};
 use troupe_common::{MAX_ENVS_PER_ACTOR, even_split};
 
-/// The fewest with which inference and stepping overlap.
-const MIN_GROUPS: usize = 2;
+/// What an actor asks of a plan.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub envs: usize,
+    pub max_group: usize,
+    /// Two let inference and stepping overlap.
+    pub min_groups: usize,
+}
 
 /// How many envs one call of the factory makes.
 #[derive(Clone, Copy, Debug)]
@@ -40,8 +46,7 @@ pub struct Plan {
 impl Plan {
     pub fn new(
         assignment: &Assignment,
-        envs: usize,
-        max_group: usize,
+        Sizes { envs, max_group, min_groups }: Sizes,
         hosts: usize,
         unit_size: UnitSize,
     ) -> Result<Self> {
@@ -55,7 +60,7 @@ impl Plan {
             "the factory made {grain} envs, and an actor runs 1 to {MAX_ENVS_PER_ACTOR}"
         );
         let grains = (envs / grain).max(1);
-        let group_count = grains.div_ceil((max_group / grain).max(1)).max(MIN_GROUPS).min(grains);
+        let group_count = grains.div_ceil((max_group / grain).max(1)).max(min_groups).min(grains);
 
         let (mut groups, mut units, mut placed, mut next_host) = (Vec::new(), Vec::new(), 0, 0);
         for (group, group_grains) in even_split(grains, group_count).enumerate() {
@@ -105,7 +110,7 @@ mod tests {
 
     fn plan(envs: usize, max_group: usize, hosts: usize, unit_size: UnitSize) -> Plan {
         let assignment = Assignment { id: 0, scenes: Vec::new(), first_index: 10, first_seed: 500 };
-        Plan::new(&assignment, envs, max_group, hosts, unit_size).unwrap()
+        Plan::new(&assignment, Sizes { envs, max_group, min_groups: 2 }, hosts, unit_size).unwrap()
     }
 
     #[test]

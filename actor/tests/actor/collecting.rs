@@ -9,7 +9,7 @@ use troupe_common::rollout::{Outcome, Rollout, Version, Weights};
 use troupe_policy::host::to_vec;
 use troupe_policy::{Policy, Rng};
 
-use crate::{ASSIGNMENT, config, hosts};
+use crate::{ASSIGNMENT, config, hosts, sizes};
 
 const STEPS: usize = 5;
 
@@ -17,7 +17,7 @@ const STEPS: usize = 5;
 fn collect() -> (Vec<Rollout>, Rc<Snapshot>) {
     let config = config("factory = 'counting:Counting'");
     let mut hosts = hosts(&config);
-    let shard = hosts.build(&ASSIGNMENT, 1, 64).unwrap();
+    let shard = hosts.build(&ASSIGNMENT, sizes(1)).unwrap();
     let policy = Policy::new(&config.network, shard.spaces(), Device::Cpu).unwrap();
     policy.parameters().initialize(&mut Rng::seed_from_u64(0));
     let data = bytemuck::pod_collect_to_vec(&to_vec::<f32>(&policy.parameters().flat())).into();

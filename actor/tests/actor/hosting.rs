@@ -2,7 +2,7 @@ use bytes::Bytes;
 use troupe_actor::shard::Shard;
 use troupe_common::rollout::Outcome;
 
-use crate::{ASSIGNMENT, ENVS, config, hosts};
+use crate::{ASSIGNMENT, ENVS, config, hosts, sizes};
 
 /// An observation is its `where` leaf: seed, episode and step.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +20,7 @@ fn places(leaves: &[&[u8]]) -> Vec<[f32; 3]> {
 /// Each env's first ten, with action 1, which the env knows as 6.
 fn transitions(env: &str) -> anyhow::Result<Vec<Vec<Transition>>> {
     let mut hosts = hosts(&config(env));
-    let mut shard = hosts.build(&ASSIGNMENT, ENVS, 64)?;
+    let mut shard = hosts.build(&ASSIGNMENT, sizes(ENVS))?;
     let mut all = Vec::new();
     for (group, envs) in shard.groups().to_vec().into_iter().enumerate() {
         let mut lists = vec![Vec::new(); envs];
@@ -98,7 +98,7 @@ fn a_failing_env_is_named_with_its_cause() {
 #[test]
 fn a_nested_observation_arrives_leaf_by_leaf_and_unflattens() {
     let mut hosts = hosts(&config("factory = 'counting:Counting'"));
-    let shard = hosts.build(&ASSIGNMENT, 1, 64).unwrap();
+    let shard = hosts.build(&ASSIGNMENT, sizes(1)).unwrap();
     let leaves: Vec<_> =
         shard.view(0).observations.into_iter().map(Bytes::copy_from_slice).collect();
     let tree = shard.spaces().observation().unflatten(&leaves, &[1]).unwrap();

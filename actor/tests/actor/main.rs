@@ -4,7 +4,7 @@ mod collecting;
 mod hosting;
 
 use troupe_actor::Interrupt;
-use troupe_actor::python::{HostOptions, Hosts};
+use troupe_actor::python::{HostOptions, Hosts, Sizes};
 use troupe_common::config::Config;
 use troupe_common::scenes::Assignment;
 
@@ -16,6 +16,10 @@ const ASSIGNMENT: Assignment =
 fn config(env: &str) -> Config {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/actor");
     Config::parse(&format!("[env]\npath = {folder:?}\n{env}"), &[]).unwrap()
+}
+
+fn sizes(envs: usize) -> Sizes {
+    Sizes { envs, max_group: 64, min_groups: 2 }
 }
 
 fn hosts(config: &Config) -> Hosts {

@@ -50,7 +50,6 @@ fn an_unroll_equals_its_steps_and_every_parameter_gets_a_gradient() {
         let config =
             NetworkConfig { memory, hidden: 8, layers: 2, cnn_features: 16, ..Default::default() };
         let mut policy = policy(&leaves, &config);
-        let gradients = policy.parameters().track_gradients();
         let mut rng = Rng::seed_from_u64(1);
         let observations = leaves.each_ref().map(|leaf| observe(leaf, steps * envs, &mut rng));
         let first =
@@ -65,6 +64,8 @@ fn an_unroll_equals_its_steps_and_every_parameter_gets_a_gradient() {
             logits.push(step.logits);
             values.push(step.values);
         }
+        // Only now, so that the steps above take the kernels that acting does.
+        let gradients = policy.parameters().track_gradients();
         let unroll =
             policy.unroll(&Inputs { observations: &observations, state: &first, mask: &mask });
         assert_close(&unroll.logits, &Tensor::cat(&logits, 0), 1e-5, 0.0, "logits");

@@ -17,6 +17,9 @@ class Observations:
 
     def __init__(self, leaves: list[Leaf], arrays: list[NDArray[Any]]) -> None:
         self._columns = list(zip(leaves, arrays))
+        # Most observations are one array. One of this shape may go straight into its row.
+        self.plain_shape = None if leaves[0].keys else leaves[0].shape
+        self.plain_rows = [arrays[0][row, ...] for row in range(len(arrays[0]))]
 
     def write(self, row: int, observation: Any) -> None:
         for leaf, array in self._columns:

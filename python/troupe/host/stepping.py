@@ -34,7 +34,8 @@ class SingleEnvs:
 
     def step(self) -> None:
         buffers = self._buffers
-        write, rewards = buffers.observations.write, buffers.rewards
+        observations, rewards = buffers.observations, buffers.rewards
+        plain_shape, plain_rows = observations.plain_shape, observations.plain_rows
         actions = (buffers.actions + self._units[0].first_action).tolist()
         buffers.outcomes.fill(RUNNING)
         row, method = 0, "step"
@@ -48,8 +49,10 @@ class SingleEnvs:
                     method = "reset"
                     self._reset(row)
                     method = "step"
+                elif getattr(observation, "shape", False) == plain_shape:
+                    plain_rows[row][...] = observation
                 else:
-                    write(row, observation)
+                    observations.write(row, observation)
         except Exception as error:
             raise self._units[row].failure(method) from error
 

@@ -21,11 +21,11 @@ fn exp(x: f32) -> f32 {
     const ROUNDER: f32 = 12_582_912.0;
     // Both activations are flat long before this, and their products stay clear of subnormals.
     let x = x.clamp(-30.0, 30.0);
-    let shifted = x * LOG2_E + ROUNDER;
-    let r = x - (shifted - ROUNDER) * LN_2;
+    let shifted = x.mul_add(LOG2_E, ROUNDER);
+    let r = (shifted - ROUNDER).mul_add(-LN_2, x);
     let series = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]
         .iter()
-        .fold(1.0 / 720.0, |sum, coefficient| sum * r + coefficient);
+        .fold(1.0 / 720.0, |sum: f32, &coefficient| sum.mul_add(r, coefficient));
     series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 

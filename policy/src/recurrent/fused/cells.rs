@@ -15,7 +15,7 @@ use super::activations::{sigmoid, tanh};
 /// r = σ(xr + hr)    z = σ(xz + hz)    n = tanh(xn + r·hn)    h' = n + z·(h − n)
 /// ```
 /// `gates` goes from (xr, xz, xn) to (r, z, n); `recurrent` is (hr, hz, hn).
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 pub fn gru_forward(hidden: usize, gates: &mut [f32], recurrent: &[f32], h: &mut [f32]) {
     let products = izip!(gates.chunks_exact_mut(3 * hidden), recurrent.chunks_exact(3 * hidden));
     for (gates, recurrent) in products {
@@ -33,7 +33,7 @@ pub fn gru_forward(hidden: usize, gates: &mut [f32], recurrent: &[f32], h: &mut 
 }
 
 /// `d_h` goes from the gradient of h' to the part of h's that bypasses the recurrent product.
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 pub fn gru_backward(
     hidden: usize,
     gates: &mut [f32],
@@ -63,7 +63,7 @@ pub fn gru_backward(
 /// i, f, o = σ(·)    g = tanh(·)    c' = f·c + i·g    h' = o·tanh(c')
 /// ```
 /// `gates` goes from the sum of both products to (i, f, g, o).
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 pub fn lstm_forward(
     hidden: usize,
     gates: &mut [f32],
@@ -88,7 +88,7 @@ pub fn lstm_forward(
 }
 
 /// `d_c` goes from the gradient of c' to that of c. `d_h` is the gradient of h'.
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 pub fn lstm_backward(
     hidden: usize,
     gates: &mut [f32],
@@ -116,7 +116,7 @@ pub fn lstm_backward(
     }
 }
 
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 pub fn add(sum: &mut [f32], term: &[f32]) {
     assert_eq!(sum.len(), term.len());
     for (sum, term) in sum.iter_mut().zip(term) {

@@ -4,7 +4,7 @@
 //! and every weight gradient, is one large product over all steps.
 
 use super::cells;
-use super::matmul::{self, Packed, Start};
+use crate::matmul::{self, Packed, Start};
 use crate::recurrent::{Cell, Shape};
 
 /// `weight_ih` `[G·H, I]`, `weight_hh` `[G·H, H]`, `bias_ih` and `bias_hh` `[G·H]`.

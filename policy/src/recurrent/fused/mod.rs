@@ -6,7 +6,6 @@
 mod activations;
 mod cells;
 mod layer;
-mod matmul;
 mod slab;
 
 use rayon::prelude::*;
