@@ -56,7 +56,9 @@ def recurrent_ms(contender: str, cell: str, shape: Shape, threads: int) -> float
     flags = {"cell": cell, **shape._asdict(), "threads": threads, "seconds": RECURRENT_SECONDS}
     arguments = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
     if contender == TROUPE:
-        output = _run([str(RECURRENT_BINARY), *arguments], RECURRENT_SECONDS, ROOT, {})
+        # As Troupe's commands set it: see cli/src/engine.rs.
+        variables = {"GOMP_SPINCOUNT": "3000"}
+        output = _run([str(RECURRENT_BINARY), *arguments], RECURRENT_SECONDS, ROOT, variables)
     else:
         with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
             output = _run_peer(contender, arguments, RECURRENT_SECONDS, Path(folder))

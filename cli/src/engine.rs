@@ -13,8 +13,11 @@ const TORCH_VERSION: &str = "2.11";
 /// Names the `torch` package's folder, where that is not the one that Troupe was built against.
 const TORCH_VARIABLE: &str = "TROUPE_TORCH";
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
-/// Carries the user's own `LD_LIBRARY_PATH` through to the engine.
-const USER_LIBRARY_PATH: &str = "TROUPE_USER_LIBRARY_PATH";
+/// By default libtorch's idle OpenMP threads spin for milliseconds, on the very cores that the fused
+/// kernels then need. That halves their speed.
+const SPIN_COUNT: (&str, &str) = ("GOMP_SPINCOUNT", "3000");
+/// Prefixes the user's own value of each of those two, on its way through to the engine.
+const SAVED: &str = "TROUPE_SAVED_";
 
 /// The folder of torch's shared libraries.
 pub fn find_libtorch() -> Result<PathBuf> {
@@ -56,30 +59,33 @@ pub fn exec(name: &str) -> Result<Infallible> {
         path.extend([":".as_ref(), users.as_os_str()]);
     }
     let mut command = Command::new(sibling("troupe-engine")?);
-    command
-        .arg0(name)
-        .args(std::env::args_os().skip(1))
-        .env(LIBRARY_PATH, path)
-        .env(USER_LIBRARY_PATH, users);
+    command.arg0(name).args(std::env::args_os().skip(1));
+    for (variable, value) in [(LIBRARY_PATH, path), (SPIN_COUNT.0, SPIN_COUNT.1.into())] {
+        let users = std::env::var_os(variable).unwrap_or_default();
+        command.env(format!("{SAVED}{variable}"), users).env(variable, value);
+    }
     Err(command.exec()).context("cannot start troupe-engine")
 }
 
-/// Undoes [`exec`]'s change to the environment, so that a simulator with its own torch is not given
-/// this one. The loader has read the variable already.
+/// Undoes [`exec`]'s changes to the environment, so that a simulator with its own torch is not given
+/// this one. The libraries have read them already.
 ///
 /// # Safety
 ///
 /// No other thread may be using the environment.
 #[allow(unsafe_code)]
-pub unsafe fn restore_library_path() {
-    let Some(users) = std::env::var_os(USER_LIBRARY_PATH) else { return };
-    // SAFETY: the caller's promise.
-    unsafe {
-        std::env::remove_var(USER_LIBRARY_PATH);
-        if users.is_empty() {
-            std::env::remove_var(LIBRARY_PATH)
-        } else {
-            std::env::set_var(LIBRARY_PATH, users)
+pub unsafe fn restore_environment() {
+    for variable in [LIBRARY_PATH, SPIN_COUNT.0] {
+        let saved = format!("{SAVED}{variable}");
+        let Some(users) = std::env::var_os(&saved) else { continue };
+        // SAFETY: the caller's promise.
+        unsafe {
+            std::env::remove_var(saved);
+            if users.is_empty() {
+                std::env::remove_var(variable)
+            } else {
+                std::env::set_var(variable, users)
+            }
         }
     }
 }

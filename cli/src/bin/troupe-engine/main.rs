@@ -21,7 +21,7 @@ fn main() -> ExitCode {
     // SAFETY: this program has yet to start a thread.
     #[allow(unsafe_code)]
     unsafe {
-        engine::restore_library_path();
+        engine::restore_environment();
     }
     process::conclude(take_role())
 }
