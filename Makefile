@@ -3,7 +3,7 @@
 # One profile and one set of features throughout, so that libtorch's bindings compile once.
 CARGO_FLAGS := --release --workspace --locked
 export REFERENCE_DIR ?= reference
-DEVICE ?= $(if $(wildcard /dev/nvidiactl),cuda:0,cpu)
+DEVICE ?= auto
 PYTHON_SOURCE := python bench scripts
 
 .PHONY: build setup demo test reference lint learning bench gpu-check
@@ -15,7 +15,8 @@ setup:
 	@scripts/setup.sh
 
 demo: build
-	target/release/troupe train cartpole-memory --run-dir "runs/demo-$$(date +%Y%m%d-%H%M%S)"
+	target/release/troupe train cartpole-memory --python .venv/bin/python \
+		--run-dir "runs/demo-$$(date +%Y%m%d-%H%M%S)"
 
 test: setup
 	cargo test $(CARGO_FLAGS)

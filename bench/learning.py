@@ -38,6 +38,7 @@ def train(check: Check, seed: int) -> list[dict[str, float]]:
     """Gives the lines of the run's metrics that have a return."""
     with tempfile.TemporaryDirectory(prefix="troupe-learning-") as run_dir:
         command = [str(TROUPE_BINARY), "train", check.example, f"--run-dir={run_dir}"]
+        command += [f"--python={sys.executable}"]
         command += [f"--set={setting}" for setting in (*check.settings, f"seed={seed}")]
         result = subprocess.run(command, capture_output=True, text=True, timeout=HANG_SECONDS)
         if result.returncode != 0:

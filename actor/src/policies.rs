@@ -8,32 +8,25 @@ use tch::{Device, Kind, Tensor};
 use troupe_common::config::NetworkConfig;
 use troupe_common::rollout::{Version, Weights};
 use troupe_common::schema::Spaces;
-use troupe_policy::{Inputs, Policy, Step, host};
+use troupe_policy::{Inputs, Policy, Step};
 
 /// A policy whose weights stay put for as long as anyone holds it.
 pub struct Snapshot {
     pub version: Version,
     policy: RefCell<Policy>,
-    spaces: Spaces,
-    /// S and H.
-    state_shape: [i64; 2],
-    device: Device,
 }
 
 impl Snapshot {
     pub fn zero_state(&self, envs: usize) -> Tensor {
-        let [rows, hidden] = self.state_shape;
-        Tensor::zeros([envs as i64, rows, hidden], (Kind::Float, self.device))
+        let policy = self.policy.borrow();
+        Tensor::zeros(policy.state_shape(envs), (Kind::Float, policy.device()))
     }
 
     /// One step of `mask.len()` envs, from the bytes of each leaf.
     pub fn step(&self, leaves: &[impl AsRef<[u8]>], state: &Tensor, mask: &[bool]) -> Step {
-        let observations: Vec<_> = (self.spaces.observation().leaves().iter().zip(leaves))
-            .map(|((_, leaf), data)| {
-                host::leaf_tensor(leaf, data.as_ref(), &[mask.len()]).to(self.device)
-            })
-            .collect();
-        self.policy.borrow_mut().step(&Inputs { observations: &observations, state, mask })
+        let mut policy = self.policy.borrow_mut();
+        let observations = &policy.observations(leaves, mask.len());
+        policy.step(&Inputs { observations, state, mask })
     }
 }
 
@@ -67,13 +60,7 @@ impl Policies {
             "the learner's weights do not fit this actor's network: run the same release on both"
         );
         flat.copy_(&Tensor::from_data_size(&weights.data, &flat.size(), Kind::Float));
-        let snapshot = Rc::new(Snapshot {
-            version: weights.version,
-            policy: RefCell::new(policy),
-            spaces: self.spaces.clone(),
-            state_shape: [self.network.state_rows() as i64, self.network.hidden as i64],
-            device: self.device,
-        });
+        let snapshot = Rc::new(Snapshot { version: weights.version, policy: RefCell::new(policy) });
         self.snapshots.push(snapshot.clone());
         Ok(snapshot)
     }

@@ -128,7 +128,7 @@ impl Recording {
             cut.iter().map(|env| &leaf[env * size..][..size]).collect::<Vec<_>>().concat()
         };
         let finals: Vec<_> = view.final_observations.iter().map(rows_of).collect();
-        let rows = Tensor::from_slice(&host::sizes(&cut)).to(self.state.device());
+        let rows = host::indices(&cut, self.state.device());
         let step =
             self.snapshot.step(&finals, &self.state.index_select(0, &rows), &vec![true; cut.len()]);
         let indices = cut.iter().map(|env| self.rollout.outcomes.len() + env);

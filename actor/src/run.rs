@@ -76,7 +76,7 @@ impl Actor<'_> {
         runtime::configure(1);
         let envs = options.envs.unwrap_or(config.fleet.envs);
         let host_options = HostOptions {
-            python: options.python.clone().unwrap_or_else(default_interpreter),
+            python: options.python.clone().unwrap_or_else(|| default_interpreter(&config.env)),
             // One core is for inference.
             processes: config.fleet.workers.unwrap_or(options.cores - 1).clamp(1, envs),
             device: match device {

@@ -18,6 +18,9 @@ const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 const SPIN_COUNT: (&str, &str) = ("GOMP_SPINCOUNT", "3000");
 /// Prefixes the user's own value of each of those two, on its way through to the engine.
 const SAVED: &str = "TROUPE_SAVED_";
+/// By default cuDNN keeps ten bits of each factor, and a GPU would then disagree with CPU actors.
+/// It is read on first use, so it stays set.
+const TF32: &str = "NVIDIA_TF32_OVERRIDE";
 
 /// The folder of torch's shared libraries.
 pub fn find_libtorch() -> Result<PathBuf> {
@@ -63,6 +66,9 @@ pub fn exec(name: &str) -> Result<Infallible> {
     for (variable, value) in [(LIBRARY_PATH, path), (SPIN_COUNT.0, SPIN_COUNT.1.into())] {
         let users = std::env::var_os(variable).unwrap_or_default();
         command.env(format!("{SAVED}{variable}"), users).env(variable, value);
+    }
+    if std::env::var_os(TF32).is_none() {
+        command.env(TF32, "0");
     }
     Err(command.exec()).context("cannot start troupe-engine")
 }

@@ -7,16 +7,17 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
 use rustix::process::{self, Signal};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
-/// Catches SIGINT and SIGTERM, so that a process can end in good order.
+/// Catches the signals of terminals and schedulers, so that a process can end in good order.
 pub struct StopSignal(Arc<AtomicUsize>);
 
 impl StopSignal {
-    /// Either signal also sets `flag`.
+    /// Any of them also sets `flag`.
     pub fn install(flag: &Arc<AtomicBool>) -> Result<Self> {
         let received = Arc::new(AtomicUsize::new(0));
-        for signal in [SIGINT, SIGTERM] {
+        let hang_up = Some(SIGHUP).filter(|&signal| !is_ignored(signal));
+        for signal in [SIGINT, SIGTERM, SIGUSR1].into_iter().chain(hang_up) {
             signal_hook::flag::register_usize(signal, received.clone(), signal as usize)?;
             signal_hook::flag::register(signal, flag.clone())?;
         }
@@ -28,6 +29,22 @@ impl StopSignal {
         let signal = self.0.load(Ordering::SeqCst);
         (signal != 0).then(|| ExitCode::from(128 + signal as u8))
     }
+}
+
+/// As `nohup` arranges.
+#[allow(unsafe_code)]
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut current);
+        current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Fails without running libtorch's exit handlers, which are unsafe while other threads compute.
+pub fn exit_now() -> ! {
+    signal_hook::low_level::exit(1)
 }
 
 /// Has the kernel send SIGTERM when `troupe train` dies, even by SIGKILL.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
-use troupe_common::config::{Config, DeviceChoice};
+use troupe_common::config::{Config, DeviceChoice, PpoConfig};
 use troupe_common::rollout::Version;
 use troupe_policy::runtime;
 use troupe_store::{Checkpoint, Counters, Metrics, RunDir, UpdateMetrics};
@@ -120,10 +120,16 @@ fn resume(saved: &Checkpoint, config: &Config) -> Result<Counters> {
          overwritten; choose another `--run-dir` for a new run",
         refused.join(", ")
     );
-    tracing::info!("resuming at step {}", saved.counters.step);
     changes.iter().for_each(|change| tracing::info!("changed {change}"));
     let mut counters = saved.counters.clone();
     schedule::rebudget(&saved.config, config, &mut counters);
+    let PpoConfig { learning_rate, final_learning_rate_scale, .. } = config.ppo;
+    let progress = schedule::progress(config, &counters);
+    let rate = schedule::anneal(learning_rate, final_learning_rate_scale, progress);
+    tracing::info!(
+        "resuming at step {}, where the schedule puts the learning rate at {rate:.2e}",
+        counters.step
+    );
     Ok(counters)
 }
 

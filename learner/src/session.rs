@@ -175,8 +175,8 @@ impl<'a> Session<'a> {
         counters.dropped_sequences += dropped;
         if dropped > 0 && !std::mem::replace(&mut self.has_warned_of_drops, true) {
             tracing::warn!(
-                "dropping sequences that are older than `ppo.max_lag`: an actor is late, or its groups \
-                 of envs do not fit the batch. Raising `ppo.max_lag` or `ppo.batch` makes room"
+                "dropping sequences that are older than `ppo.max_lag`: an actor is late or, with \
+                 no lag, the envs do not divide `ppo.batch`. Raising `ppo.max_lag` makes room"
             );
         }
     }

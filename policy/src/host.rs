@@ -31,6 +31,21 @@ pub fn to_vec<T: Element + Copy>(tensor: &Tensor) -> Vec<T> {
     values
 }
 
+/// Moves a host tensor to `device` without waiting for the work that is queued there. CUDA stages
+/// pageable memory before it returns, so the source may be freed at once.
+pub fn upload(tensor: Tensor, device: Device) -> Tensor {
+    if device == Device::Cpu {
+        tensor
+    } else {
+        tensor.to_device_(device, tensor.kind(), true, false)
+    }
+}
+
+/// For `index_select` on `device`.
+pub fn indices(rows: &[usize], device: Device) -> Tensor {
+    upload(Tensor::from_slice(&sizes(rows)), device)
+}
+
 /// A shape in libtorch's integers.
 pub fn sizes(shape: &[usize]) -> Vec<i64> {
     shape.iter().map(|&size| size as i64).collect()

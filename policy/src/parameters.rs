@@ -108,6 +108,10 @@ impl Parameters {
         gradients
     }
 
+    pub fn device(&self) -> Device {
+        self.flat.device()
+    }
+
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }
@@ -115,6 +119,11 @@ impl Parameters {
     /// The whole buffer. Writing to the result changes the network.
     pub fn flat(&self) -> Tensor {
         self.flat.shallow_clone()
+    }
+
+    /// One tensor, for writing to.
+    pub(crate) fn view(&self, slot: Slot) -> Tensor {
+        self.entries[slot.0].view(&self.flat)
     }
 
     /// The part of the buffer that gradients change.

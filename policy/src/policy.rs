@@ -2,9 +2,10 @@
 
 use tch::{Device, Tensor};
 use troupe_common::config::{Memory, NetworkConfig};
-use troupe_common::schema::Spaces;
+use troupe_common::schema::{Schema, Spaces};
 
 use crate::encoder::Encoder;
+use crate::host;
 use crate::linear::Linear;
 use crate::parameters::{Layout, Parameters};
 use crate::recurrent::{Cell, Pass, Path, Recurrent, Shape};
@@ -14,7 +15,8 @@ use crate::scale::Scale;
 const MAX_PARAMETERS: i64 = 1 << 30;
 /// Small, so that the first policy is close to uniform.
 const ACTION_GAIN: f64 = 0.01;
-const VALUE_GAIN: f64 = 1.0;
+/// The first values are zero, so that the first returns hold nothing but the env's own rewards.
+const VALUE_GAIN: f64 = 0.0;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -70,6 +72,9 @@ pub struct Policy {
     action_head: Linear,
     value_head: Linear,
     value_scale: Scale,
+    observation: Schema,
+    /// S and H.
+    state_shape: [i64; 2],
 }
 
 impl Policy {
@@ -98,7 +103,33 @@ impl Policy {
             return Err(TooLarge(layout.size()));
         }
         let parameters = layout.allocate(device);
-        Ok(Self { parameters, encoder, core, action_head, value_head, value_scale })
+        Ok(Self {
+            parameters,
+            encoder,
+            core,
+            action_head,
+            value_head,
+            value_scale,
+            observation: spaces.observation().clone(),
+            state_shape: [config.state_rows() as i64, config.hidden as i64],
+        })
+    }
+
+    pub fn device(&self) -> Device {
+        self.parameters.device()
+    }
+
+    /// `[N, S, H]`
+    pub fn state_shape(&self, envs: usize) -> [i64; 3] {
+        [envs as i64, self.state_shape[0], self.state_shape[1]]
+    }
+
+    /// The tensors of [`Inputs::observations`], from `rows` observations' bytes in each leaf.
+    pub fn observations(&self, leaves: &[impl AsRef<[u8]>], rows: usize) -> Vec<Tensor> {
+        (self.observation.leaves().iter().zip(leaves))
+            .map(|((_, leaf), data)| host::leaf_tensor(leaf, data.as_ref(), &[rows]))
+            .map(|tensor| host::upload(tensor, self.device()))
+            .collect()
     }
 
     pub fn parameters(&self) -> &Parameters {
@@ -112,6 +143,15 @@ impl Policy {
 
     pub fn value_scale(&self) -> &Scale {
         &self.value_scale
+    }
+
+    /// Lets `change` move the value scale, and adjusts the value head so that no value moves with
+    /// it (PopArt; van Hasselt et al. 2016).
+    pub fn preserving_values(&self, change: impl FnOnce()) {
+        let (old_mean, old_std) = self.value_scale.get(&self.parameters);
+        change();
+        let (mean, std) = self.value_scale.get(&self.parameters);
+        self.value_head.rescale(&self.parameters, &(old_std / &std), &((old_mean - mean) / std));
     }
 
     /// Runs the network without recording gradients.

@@ -1,7 +1,7 @@
 //! Process-wide set-up: threads, the allocator and the device.
 #![allow(unsafe_code)]
 
-use tch::{Cuda, Device};
+use tch::{Cuda, Device, Kind, Tensor};
 use troupe_common::config::DeviceChoice;
 
 #[derive(Debug, thiserror::Error)]
@@ -29,8 +29,20 @@ pub fn select_device(choice: DeviceChoice) -> Result<Device, DeviceError> {
     match Cuda::device_count() {
         0 => Err(no_cuda("libtorch finds no usable GPU or driver".to_owned())),
         count if index >= count as usize => Err(DeviceError::NoSuchGpu { choice, count }),
-        _ => Ok(Device::Cuda(index)),
+        // A card may be listed and yet be full, or too old for this torch.
+        _ => Tensor::f_ones([1], (Kind::Float, Device::Cuda(index)))
+            .and_then(|one| one.f_double_value(&[0]))
+            .map(|_| Device::Cuda(index))
+            .map_err(|error| {
+                no_cuda(format!("it fails: {}", without_backtrace(&error.to_string())))
+            }),
     }
+}
+
+/// libtorch ends its messages with a C++ backtrace, which a panic's text holds in escaped form.
+pub fn without_backtrace(message: &str) -> &str {
+    let start = message.split("Exception raised from").next().unwrap_or(message);
+    start.trim_end().trim_end_matches("\\n")
 }
 
 /// Gives the calling thread's tensor work `threads` threads, itself included. Call it once.

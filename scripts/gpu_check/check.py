@@ -13,6 +13,7 @@ from pathlib import Path
 PACK = Path(__file__).resolve().parent
 # Guessing gives 0.25, and a perfect memory 1.
 PASS_MARK = 0.9
+MAX_LOG_PROB_GAP = 1e-4
 
 
 def torch_folder() -> Path:
@@ -37,27 +38,30 @@ def run_tests(device: str, torch: Path) -> None:
         subprocess.run([test], env=os.environ | variables, check=True)
 
 
-def train(device: str, torch: Path, memory: str) -> None:
+def train(device: str, torch: Path, *settings: str) -> None:
     with tempfile.TemporaryDirectory() as run_dir:
         command = [str(PACK / "bin/troupe"), "train", str(PACK / "recall.toml")]
         command += [f"--run-dir={run_dir}", f"--python={sys.executable}"]
-        command += [f"--set={key}={device}" for key in ("device", "fleet.device")]
-        command += [f"--set=network.memory={memory}"]
+        command += [f"--set={setting}" for setting in (f"device={device}", *settings)]
         output = subprocess.check_output(command, env=os.environ | {"TROUPE_TORCH": str(torch)})
-    score = json.loads(output)["episode_return"]
+    summary = json.loads(output)
+    score, gap = summary["episode_return"], summary["log_prob_gap"]
     if score < PASS_MARK:
-        sys.exit(f"the {memory} reached {score:.2f} on {device}, and should reach {PASS_MARK}")
+        sys.exit(f"{settings} reached {score:.2f} on {device}, and should reach {PASS_MARK}")
+    if "ppo.max_lag=0" in settings and gap > MAX_LOG_PROB_GAP:
+        sys.exit(f"log-probabilities on {device} differ from the actors' by {gap}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device", nargs="?", default="cuda:0", help="cuda:N or cpu")
+    parser.add_argument("device", nargs="?", default="cuda:0", help="cuda:N, cpu or auto")
     device = parser.parse_args().device
     torch = torch_folder()
     try:
         run_tests(device, torch)
         for memory in ("gru", "lstm"):
-            train(device, torch, memory)
+            train(device, torch, f"network.memory={memory}", f"fleet.device={device}")
+        train(device, torch, "fleet.device=cpu", "ppo.max_lag=0")
     except subprocess.CalledProcessError as error:
         sys.exit(f"{error.cmd[0]} failed on {device}")
     print(f"All checks passed on {device}.")

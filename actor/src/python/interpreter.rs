@@ -3,14 +3,19 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-const HAS_GYM: &str =
-    "import importlib.util as u; raise SystemExit(not any(map(u.find_spec, ['gymnasium', 'gym'])))";
+use troupe_common::config::EnvConfig;
 
-/// The `python3` on `PATH` if it has Gymnasium or Gym, as an activated environment would. Otherwise
-/// the one that Troupe was built beside, which has what the examples need.
-pub fn default_interpreter() -> PathBuf {
+const HAS_ANY: &str =
+    "import importlib.util as u, sys; sys.exit(not any(map(u.find_spec, sys.argv[1:])))";
+
+/// The `python3` on `PATH` if it has Gymnasium, as an activated environment would; a factory may do
+/// with Gym. Otherwise the one that Troupe was built beside, which has what the examples need.
+pub fn default_interpreter(env: &EnvConfig) -> PathBuf {
     let own = PathBuf::from(env!("TROUPE_VENV_PYTHON"));
-    let probe = Command::new("python3").args(["-c", HAS_GYM]).stdin(Stdio::null()).output();
+    let probe = (Command::new("python3").args(["-c", HAS_ANY, "gymnasium"]))
+        .args(env.factory.is_some().then_some("gym"))
+        .stdin(Stdio::null())
+        .output();
     if probe.is_ok_and(|probe| probe.status.success()) || !own.exists() {
         "python3".into()
     } else {

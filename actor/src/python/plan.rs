@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use troupe_common::even_split;
 use troupe_common::scenes::{Assignment, deal};
-use troupe_common::{MAX_ENVS_PER_ACTOR, even_split};
 
 /// What an actor asks of a plan.
 #[derive(Clone, Copy, Debug)]
@@ -56,10 +56,11 @@ impl Plan {
             UnitSize::AsAsked => 1,
         };
         ensure!(
-            (1..=MAX_ENVS_PER_ACTOR).contains(&grain),
-            "the factory made {grain} envs, and an actor runs 1 to {MAX_ENVS_PER_ACTOR}"
+            (1..=envs).contains(&grain),
+            "the factory makes {grain} envs at a time, but this actor is to run {envs}: raise \
+             `fleet.envs`, or give the factory a `num_envs` parameter"
         );
-        let grains = (envs / grain).max(1);
+        let grains = envs / grain;
         let group_count = grains.div_ceil((max_group / grain).max(1)).max(min_groups).min(grains);
 
         let (mut groups, mut units, mut placed, mut next_host) = (Vec::new(), Vec::new(), 0, 0);
@@ -123,7 +124,7 @@ mod tests {
     #[test]
     fn a_vector_env_of_fixed_size_is_never_split() {
         assert_eq!(plan(20, 64, 2, UnitSize::Fixed(6)).groups, [12, 6]);
-        assert_eq!(plan(4, 64, 2, UnitSize::Fixed(6)).groups, [6]);
+        assert_eq!(plan(7, 64, 2, UnitSize::Fixed(6)).groups, [6]);
     }
 
     #[test]

@@ -27,12 +27,15 @@ fn an_image_in_a_dict_is_learnt() {
 
 #[test]
 fn without_lag_the_learner_agrees_with_the_actors_across_resets() {
-    for memory in ["gru", "lstm"] {
+    // Eight cores bring overlapping groups, several Python processes and a threaded learner.
+    for (memory, cores) in [("gru", 2), ("lstm", 2), ("gru", 8), ("lstm", 8)] {
         let sandbox = Sandbox::new(
             "steps = 20000\nenv.id = 'CartPole-v1'\nnetwork.layers = 2\nppo.max_lag = 0\n\
              fleet.actors = 2\noutput.metrics_seconds = 0",
         );
-        let summary = sandbox.train(&format!("--set network.memory={memory}")).succeeds();
+        let flags = format!("--cores {cores} --set network.memory={memory}");
+        let summary =
+            sandbox.start(&format!("troupe train task.toml --run-dir run {flags}")).succeeds();
         // Many more episodes than one for each env, so resets fall inside rollouts.
         assert!(number(&summary, "episodes") > 300.0);
         assert_eq!(sandbox.metrics().len(), 10);
@@ -40,6 +43,13 @@ fn without_lag_the_learner_agrees_with_the_actors_across_resets() {
             assert!(number(&line, "lag") == 0.0 && number(&line, "log_prob_gap") < 1e-4, "{line}");
         }
     }
+}
+
+#[test]
+fn overlapping_groups_of_uneven_sizes_learn_and_drop_nothing() {
+    let sandbox = Sandbox::new("steps = 100000\nenv.id = 'CartPole-v1'\nfleet.envs = 45");
+    let summary = sandbox.start("troupe train task.toml --run-dir run --cores 6").succeeds();
+    assert!(number(&summary, "episode_return") > 100.0 && summary["dropped_sequences"] == 0);
 }
 
 #[test]

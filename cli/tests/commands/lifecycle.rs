@@ -63,8 +63,8 @@ fn a_budget_of_seconds_ends_the_run() {
     let sandbox = Sandbox::new(ENDLESS);
     let mut first = sandbox.train("");
     sandbox.wait_for_progress();
-    first.signal(Signal::TERM);
-    let seconds = number(&first.exits_with(Some(143)).summary(), "seconds") + 2.0;
+    first.signal(Signal::HUP);
+    let seconds = number(&first.exits_with(Some(129)).summary(), "seconds") + 2.0;
     let summary = sandbox.train(&format!("--set seconds={seconds}")).succeeds();
     assert!(summary["finished"] == true && number(&summary, "seconds") >= seconds);
 }

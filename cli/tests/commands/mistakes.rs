@@ -39,6 +39,8 @@ fn a_wrong_path_or_name_is_named() {
         ("factory = 'task:Steady'", "there is no module 'task'"),
         ("factory = 'tasks:Stedy'", "has no function or class 'Stedy'"),
         ("factory = 'tasks:Levels'\nscenes = ['FourRoms']", "the nearest is \"FourRooms\""),
+        ("factory = 'tasks:crowd'", "makes 100 envs at a time, but this actor is to run 64"),
+        ("factory = 'tasks:crowd'\n[fleet]\nenvs = 100", "set `ppo.batch` to 100"),
     ] {
         Sandbox::new(&format!("[env]\n{env}")).train("").fails_with(message);
     }

@@ -24,6 +24,10 @@ class Steady(gymnasium.Env):
         return np.ones(1, np.float32), 1.0, False, False, {}
 
 
+def crowd():
+    return gymnasium.vector.SyncVectorEnv([Steady] * 100)
+
+
 class Raising(Steady):
     def step(self, action):
         raise ValueError("the simulator broke")

@@ -2,7 +2,8 @@
 //! counting those promised by credits, those waiting, and those being trained on.
 //!
 //! Batches are cut in the order that credits were granted. A sequence therefore meets its update
-//! within `max_lag` of its weights, and a healthy run drops nothing.
+//! within `max_lag` of its weights, and a healthy run drops nothing. The exception is a `max_lag`
+//! of zero with groups that do not add up to a batch, since a group cannot be split.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -88,6 +89,11 @@ impl<R: Clone> Ledger<R> {
             usual_wait: None,
             dropped: 0,
         }
+    }
+
+    /// The most envs whose credit always fits beside an unfinished batch.
+    pub fn largest_group(&self) -> usize {
+        self.batch * self.max_lag.max(1) as usize
     }
 
     /// Sequences that were too old to train on, since the last call.

@@ -36,6 +36,11 @@ pub enum Refusal {
     Protocol(&'static str),
     #[error("an actor runs 1 to {MAX_ENVS_PER_ACTOR} envs")]
     EnvCount,
+    #[error(
+        "{0} of its envs step as one, which is more than a batch, so most of their work would be \
+         dropped: set `ppo.batch` to {0}, or give the factory a `num_envs` parameter"
+    )]
+    LargeGroup(usize),
     #[error(transparent)]
     Wire(#[from] WireError),
     #[error(transparent)]
@@ -133,6 +138,9 @@ impl Fleet {
     ) -> Result<(), Refusal> {
         check_env_count(groups.iter().sum())?;
         groups.iter().try_for_each(|&envs| check_env_count(envs))?;
+        if let Some(&envs) = groups.iter().find(|&&envs| envs > self.ledger.largest_group()) {
+            return Err(Refusal::LargeGroup(envs));
+        }
         if let Some(format) = &self.format {
             format.spaces.check_same(&spaces).map_err(Refusal::OtherSpaces)?;
         }

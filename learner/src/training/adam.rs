@@ -2,7 +2,7 @@
 //!
 //! tch's own optimisers cannot be saved, and its clipping waits for the GPU and lets NaN through.
 
-use tch::Tensor;
+use tch::{Kind, Tensor};
 
 const BETA_1: f64 = 0.9;
 const BETA_2: f64 = 0.999;
@@ -22,8 +22,8 @@ impl Adam {
 
     /// Moves `parameters`, zeroes `gradients`, and returns their norm before clipping.
     ///
-    /// A gradient that is not finite counts as zero. That is decided on the device, so the host
-    /// never waits.
+    /// A gradient that is not finite moves neither the parameters nor the moments. That is decided
+    /// on the device, so the host never waits.
     pub fn step(
         &mut self,
         parameters: &mut Tensor,
@@ -32,13 +32,13 @@ impl Adam {
         max_norm: f64,
     ) -> Tensor {
         let norm = gradients.dot(gradients).sqrt();
-        let scale =
-            (norm.reciprocal() * max_norm).clamp_max(1.0).where_scalarother(&norm.isfinite(), 0.0);
+        let is_usable = norm.isfinite().to_kind(Kind::Float);
+        let scale = (norm.reciprocal() * max_norm).clamp_max(1.0) * &is_usable;
         let _ = gradients.g_mul_(&scale).nan_to_num_(0.0, 0.0, 0.0);
 
         self.steps += 1;
-        let _ = self.mean.lerp_(gradients, 1.0 - BETA_1);
-        let _ = self.mean_square.lerp_(&gradients.square_(), 1.0 - BETA_2);
+        let _ = self.mean.lerp_tensor_(gradients, &(&is_usable * (1.0 - BETA_1)));
+        let _ = self.mean_square.lerp_tensor_(&gradients.square_(), &(&is_usable * (1.0 - BETA_2)));
 
         // With both bias corrections moved out of the arrays, and `gradients` as scratch space.
         let correction = |beta: f64| 1.0 - beta.powf(self.steps as f64);
@@ -46,7 +46,7 @@ impl Adam {
         let mut step = self.mean_square.sqrt_out(gradients);
         step += EPSILON * root;
         let mut step = self.mean.div_out(&step, &step);
-        step *= learning_rate * root / correction(BETA_1);
+        step *= is_usable * (learning_rate * root / correction(BETA_1));
         *parameters -= step;
         let _ = gradients.zero_();
         norm
@@ -55,8 +55,8 @@ impl Adam {
 
 #[cfg(test)]
 mod tests {
+    use tch::Device;
     use tch::nn::{self, OptimizerConfig};
-    use tch::{Device, Kind};
     use troupe_policy::host::to_vec;
 
     use super::*;
@@ -85,11 +85,16 @@ mod tests {
         {
             let mut parameters = Tensor::from_slice(&[1.0f32, 2.0]);
             let mut adam = Adam::new(&parameters);
+            let _ =
+                adam.step(&mut parameters, &mut Tensor::from_slice(&[3f32, 4.0]), 0.1, max_norm);
+            let state = |parameters: &Tensor, adam: &Adam| {
+                [parameters, &adam.mean, &adam.mean_square].map(to_vec::<f32>)
+            };
+            let before = state(&parameters, &adam);
             let norm =
                 adam.step(&mut parameters, &mut Tensor::from_slice(&[3.0, bad]), 0.1, max_norm);
             assert!(!norm.double_value(&[]).is_finite());
-            assert_eq!(to_vec::<f32>(&parameters), [1.0, 2.0]);
-            assert_eq!(to_vec::<f32>(&adam.mean_square), [0.0; 2]);
+            assert_eq!(state(&parameters, &adam), before);
         }
     }
 }

@@ -1,11 +1,11 @@
 //! The running mean and variance behind a normaliser.
 
 use tch::{Device, Kind, Tensor};
-use troupe_policy::Scale;
 use troupe_policy::parameters::Parameters;
+use troupe_policy::{Scale, host};
 
 /// Keeps a feature that has never varied from dividing by zero.
-const VARIANCE_FLOOR: f64 = 1e-8;
+const VARIANCE_FLOOR: f64 = 1e-12;
 
 /// Float64, on the policy's device, over everything seen since the run began.
 pub struct Moments {
@@ -21,8 +21,12 @@ impl Moments {
         Self { count: zeros(1), mean: zeros(scale.width), variance: zeros(scale.width), scale }
     }
 
-    /// Takes in `samples`, `[B, ...]` with B > 0, and gives the policy the new statistics.
-    pub fn absorb(&mut self, samples: &Tensor, parameters: &Parameters) {
+    /// Takes in some `rows` of `samples`, `[B, ...]`, and gives the policy the new statistics.
+    pub fn absorb(&mut self, samples: &Tensor, rows: &[usize], parameters: &Parameters) {
+        if rows.is_empty() {
+            return;
+        }
+        let samples = samples.index_select(0, &host::indices(rows, samples.device()));
         let samples = samples.reshape([-1, self.scale.width as i64]).to_kind(Kind::Double);
         let added = samples.size()[0] as f64;
         let mean = samples.mean_dim(0, false, Kind::Double);

@@ -1,7 +1,7 @@
 //! A batch as tensors, and the minibatches cut from it.
 
-use tch::{Device, Tensor};
-use troupe_policy::host;
+use tch::Tensor;
+use troupe_policy::host::indices;
 
 use super::loss::Targets;
 
@@ -40,8 +40,4 @@ impl Prepared {
             },
         }
     }
-}
-
-pub fn indices(rows: &[usize], device: Device) -> Tensor {
-    Tensor::from_slice(&host::sizes(rows)).to(device)
 }

@@ -14,7 +14,7 @@ use troupe_store::UpdateMetrics;
 use super::adam::Adam;
 use super::loss::{self, Coefficients, Targets};
 use super::moments::Moments;
-use super::prepared::{Prepared, indices};
+use super::prepared::Prepared;
 use super::returns::{Steps, gae};
 use super::schedule::anneal;
 
@@ -28,10 +28,6 @@ pub struct Trainer {
     pub(super) rng: Rng,
     gradients: Tensor,
     config: PpoConfig,
-    spaces: Spaces,
-    /// S and H.
-    state_shape: [i64; 2],
-    device: Device,
 }
 
 pub struct Report {
@@ -59,9 +55,6 @@ impl Trainer {
             policy,
             rng,
             config: config.ppo.clone(),
-            spaces: spaces.clone(),
-            state_shape: [config.network.state_rows() as i64, config.network.hidden as i64],
-            device,
         })
     }
 
@@ -89,6 +82,7 @@ impl Trainer {
             advantages.iter().zip(values).map(|(advantage, value)| advantage + value).collect();
         let transitions: Vec<usize> =
             (0..outcomes.len()).filter(|&row| outcomes[row].is_transition()).collect();
+        self.absorb_returns(&returns, &transitions);
         let prepared = self.prepare(batch, &advantages, &returns, &transitions);
 
         let mut log_prob_gap = None;
@@ -129,8 +123,8 @@ impl Trainer {
             }
         }
 
-        // Only now, so that all minibatches see the statistics that are part of this version.
-        self.update_normalizers(&prepared.observations, &returns, &transitions);
+        // Only now, so that all minibatches see the statistics that the actors saw.
+        self.absorb_observations(&prepared.observations, &transitions);
 
         // The update's one read from the device.
         diagnostics.extend(log_prob_gap);
@@ -170,7 +164,8 @@ impl Trainer {
         transitions: &[usize],
     ) -> Prepared {
         let rows = batch.outcomes.len();
-        let upload = |values: &[f32]| Tensor::from_slice(values).to(self.device);
+        let device = self.policy.device();
+        let upload = |values: &[f32]| host::upload(Tensor::from_slice(values), device);
         let in_value_units =
             |values| self.policy.value_scale().normalize(self.policy.parameters(), &upload(values));
         let (mean, variance) = mean_and_variance(advantages, transitions);
@@ -178,14 +173,11 @@ impl Trainer {
         for &row in transitions {
             weights[row] = rows as f32 / transitions.len() as f32;
         }
-        let [state_rows, hidden] = self.state_shape;
         Prepared {
-            observations: (self.spaces.observation().leaves().iter().zip(&batch.observations))
-                .map(|((_, leaf), data)| host::leaf_tensor(leaf, data, &[rows]).to(self.device))
-                .collect(),
-            state: upload(&batch.state).view([batch.envs as i64, state_rows, hidden]),
+            observations: self.policy.observations(&batch.observations, rows),
+            state: upload(&batch.state).view(self.policy.state_shape(batch.envs)),
             mask: batch.mask(),
-            actions: Tensor::from_slice(&batch.actions).to(self.device),
+            actions: host::upload(Tensor::from_slice(&batch.actions), device),
             targets: Targets {
                 old_log_probs: upload(&batch.log_probs),
                 old_values: in_value_units(&batch.values),
@@ -196,23 +188,19 @@ impl Trainer {
         }
     }
 
-    fn update_normalizers(
-        &mut self,
-        observations: &[Tensor],
-        returns: &[f32],
-        transitions: &[usize],
-    ) {
-        if transitions.is_empty() {
-            return;
-        }
-        let rows = indices(transitions, self.device);
-        let parameters = self.policy.parameters();
+    /// This comes before the update, so that its targets are of unit size whatever the rewards
+    /// are. No log-probability depends on it.
+    fn absorb_returns(&mut self, returns: &[f32], transitions: &[usize]) {
+        let Some(moments) = &mut self.return_moments else { return };
+        let returns = host::upload(Tensor::from_slice(returns), self.policy.device());
+        let mut absorb = || moments.absorb(&returns, transitions, self.policy.parameters());
+        // An untrained head has nothing to preserve, and is best left predicting the mean.
+        if self.adam.steps == 0 { absorb() } else { self.policy.preserving_values(absorb) }
+    }
+
+    fn absorb_observations(&mut self, observations: &[Tensor], transitions: &[usize]) {
         for (leaf, moments) in &mut self.observation_moments {
-            moments.absorb(&observations[*leaf].index_select(0, &rows), parameters);
-        }
-        if let Some(moments) = &mut self.return_moments {
-            let returns = Tensor::from_slice(returns).to(self.device);
-            moments.absorb(&returns.index_select(0, &rows), parameters);
+            moments.absorb(&observations[*leaf], transitions, self.policy.parameters());
         }
     }
 }

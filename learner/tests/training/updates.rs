@@ -75,6 +75,24 @@ fn a_reward_on_the_last_step_alone_favours_its_action() {
 }
 
 #[test]
+fn the_scale_of_the_rewards_changes_only_the_units_of_the_values() {
+    let weights_with = |scale: f32| {
+        let mut trainer = trainer(&[]);
+        for mut batch in (0..3).map(random_batch) {
+            for column in [&mut batch.rewards, &mut batch.values, &mut batch.next_values] {
+                column.iter_mut().for_each(|value| *value *= scale);
+            }
+            trainer.update(&batch, 0.0);
+        }
+        troupe_policy::host::to_vec::<f32>(&trainer.policy().parameters().trained())
+    };
+    for scale in [1e-4, 1e4] {
+        let pairs = weights_with(1.0).into_iter().zip(weights_with(scale));
+        assert!(pairs.map(|(a, b)| (a - b).abs()).all(|difference| difference < 1e-4), "{scale}");
+    }
+}
+
+#[test]
 fn an_update_moves_every_weight_matrix() {
     let mut trainer = trainer(&[]);
     let before = trainer.save();

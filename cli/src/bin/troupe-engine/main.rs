@@ -5,15 +5,17 @@ mod terminal;
 
 use std::ffi::CString;
 use std::io::Write;
+use std::panic::PanicHookInfo;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::Parser;
 use tracing::Level;
 use troupe_actor::{Ending, Interrupt};
 use troupe_cli::process::{self, StopSignal};
 use troupe_cli::{args, config, cores, engine};
+use troupe_policy::runtime;
 
 use self::terminal::Progress;
 
@@ -23,7 +25,20 @@ fn main() -> ExitCode {
     unsafe {
         engine::restore_environment();
     }
+    std::panic::set_hook(Box::new(end_with_cause));
     process::conclude(take_role())
+}
+
+/// libtorch's failures, such as running out of memory, arrive as panics. No thread's work can be
+/// done without, so a panic in any ends the process.
+fn end_with_cause(panic: &PanicHookInfo) {
+    let message = runtime::without_backtrace(panic.payload_as_str().unwrap_or_default());
+    let error = match message.split_once("Torch(\"") {
+        Some((_, cause)) => anyhow!("libtorch failed: {cause}"),
+        None => anyhow!("Troupe has a bug: {panic}"),
+    };
+    process::conclude(Err(error));
+    process::exit_now();
 }
 
 fn take_role() -> Result<ExitCode> {
