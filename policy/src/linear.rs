@@ -30,13 +30,6 @@ impl Linear {
         }
     }
 
-    /// Makes the layer give `factor * output + offset`.
-    pub fn rescale(&self, parameters: &Parameters, factor: &Tensor, offset: &Tensor) {
-        let _no_grad = tch::no_grad_guard();
-        let _ = parameters.view(self.weight).g_mul_(factor);
-        let _ = parameters.view(self.bias).g_mul_(factor).g_add_(offset);
-    }
-
     /// `[B, inputs]` to `[B, outputs]`.
     pub fn forward(&self, parameters: &Parameters, input: &Tensor) -> Tensor {
         let (weight, bias) = (&parameters[self.weight], &parameters[self.bias]);

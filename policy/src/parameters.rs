@@ -121,11 +121,6 @@ impl Parameters {
         self.flat.shallow_clone()
     }
 
-    /// One tensor, for writing to.
-    pub(crate) fn view(&self, slot: Slot) -> Tensor {
-        self.entries[slot.0].view(&self.flat)
-    }
-
     /// The part of the buffer that gradients change.
     pub fn trained(&self) -> Tensor {
         self.flat.narrow(0, 0, self.trained_len)

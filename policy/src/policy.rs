@@ -145,15 +145,6 @@ impl Policy {
         &self.value_scale
     }
 
-    /// Lets `change` move the value scale, and adjusts the value head so that no value moves with
-    /// it (PopArt; van Hasselt et al. 2016).
-    pub fn preserving_values(&self, change: impl FnOnce()) {
-        let (old_mean, old_std) = self.value_scale.get(&self.parameters);
-        change();
-        let (mean, std) = self.value_scale.get(&self.parameters);
-        self.value_head.rescale(&self.parameters, &(old_std / &std), &((old_mean - mean) / std));
-    }
-
     /// Runs the network without recording gradients.
     pub fn step(&mut self, inputs: &Inputs) -> Step {
         let _no_grad = tch::no_grad_guard();

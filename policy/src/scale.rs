@@ -32,13 +32,8 @@ impl Scale {
         parameters[self.mean].addcmul(normalized, &parameters[self.std])
     }
 
-    /// Copies of the mean and the standard deviation.
-    pub(crate) fn get(&self, parameters: &Parameters) -> (Tensor, Tensor) {
-        (parameters[self.mean].copy(), parameters[self.std].copy())
-    }
-
     pub fn set(&self, parameters: &Parameters, mean: &Tensor, std: &Tensor) {
-        parameters.view(self.mean).copy_(mean);
-        parameters.view(self.std).copy_(std);
+        parameters[self.mean].shallow_clone().copy_(mean);
+        parameters[self.std].shallow_clone().copy_(std);
     }
 }

@@ -54,14 +54,17 @@ fn overlapping_groups_of_uneven_sizes_learn_and_drop_nothing() {
 
 #[test]
 fn a_time_limit_does_not_cut_the_value_of_an_endless_reward() {
-    let sandbox = Sandbox::new(
-        "steps = 200000\nppo.gamma = 0.9\nppo.epochs = 2\n[env]\nfactory = 'tasks:Steady'\n\
-         wrappers = [{ id = 'gymnasium.wrappers:TimeLimit', kwargs.max_episode_steps = 5 }]",
-    );
-    let summary = sandbox.train("").succeeds();
-    assert_eq!(number(&summary, "episode_return"), 5.0);
-    // Treated as endings, the limits would hold it under 4.1.
-    assert!((number(&summary, "value_mean") - 10.0).abs() < 0.1, "{summary}");
+    // With memory, the final observation is a sixth step, whose value is only extrapolated.
+    for (memory, tolerance) in [("none", 0.1), ("gru", 0.5)] {
+        let sandbox = Sandbox::new(
+            "steps = 300000\nppo.gamma = 0.9\nppo.rollout = 16\n[env]\nfactory = 'tasks:Choiceless'\n\
+             wrappers = [{ id = 'gymnasium.wrappers:TimeLimit', kwargs.max_episode_steps = 5 }]",
+        );
+        let summary = sandbox.train(&format!("--set network.memory={memory}")).succeeds();
+        assert_eq!(number(&summary, "episode_return"), 5.0);
+        // Treated as endings, the limits would hold it under 4.1.
+        assert!((number(&summary, "value_mean") - 10.0).abs() < tolerance, "{summary}");
+    }
 }
 
 #[test]

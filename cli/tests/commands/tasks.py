@@ -24,6 +24,12 @@ class Steady(gymnasium.Env):
         return np.ones(1, np.float32), 1.0, False, False, {}
 
 
+class Choiceless(Steady):
+    """With no policy gradient to disturb the value."""
+
+    action_space = spaces.Discrete(1)
+
+
 def crowd():
     return gymnasium.vector.SyncVectorEnv([Steady] * 100)
 

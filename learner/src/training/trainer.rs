@@ -82,7 +82,11 @@ impl Trainer {
             advantages.iter().zip(values).map(|(advantage, value)| advantage + value).collect();
         let transitions: Vec<usize> =
             (0..outcomes.len()).filter(|&row| outcomes[row].is_transition()).collect();
-        self.absorb_returns(&returns, &transitions);
+        // Otherwise the first targets would be in the env's own units, however large or small.
+        let is_first = self.adam.steps == 0;
+        if is_first {
+            self.absorb_returns(&returns, &transitions);
+        }
         let prepared = self.prepare(batch, &advantages, &returns, &transitions);
 
         let mut log_prob_gap = None;
@@ -125,6 +129,9 @@ impl Trainer {
 
         // Only now, so that all minibatches see the statistics that the actors saw.
         self.absorb_observations(&prepared.observations, &transitions);
+        if !is_first {
+            self.absorb_returns(&returns, &transitions);
+        }
 
         // The update's one read from the device.
         diagnostics.extend(log_prob_gap);
@@ -188,14 +195,11 @@ impl Trainer {
         }
     }
 
-    /// This comes before the update, so that its targets are of unit size whatever the rewards
-    /// are. No log-probability depends on it.
     fn absorb_returns(&mut self, returns: &[f32], transitions: &[usize]) {
-        let Some(moments) = &mut self.return_moments else { return };
-        let returns = host::upload(Tensor::from_slice(returns), self.policy.device());
-        let mut absorb = || moments.absorb(&returns, transitions, self.policy.parameters());
-        // An untrained head has nothing to preserve, and is best left predicting the mean.
-        if self.adam.steps == 0 { absorb() } else { self.policy.preserving_values(absorb) }
+        if let Some(moments) = &mut self.return_moments {
+            let returns = host::upload(Tensor::from_slice(returns), self.policy.device());
+            moments.absorb(&returns, transitions, self.policy.parameters());
+        }
     }
 
     fn absorb_observations(&mut self, observations: &[Tensor], transitions: &[usize]) {
