@@ -57,7 +57,8 @@ fn a_time_limit_does_not_cut_the_value_of_an_endless_reward() {
     // With memory, the final observation is a sixth step, whose value is only extrapolated.
     for (memory, tolerance) in [("none", 0.1), ("gru", 0.5)] {
         let sandbox = Sandbox::new(
-            "steps = 300000\nppo.gamma = 0.9\nppo.rollout = 16\n[env]\nfactory = 'tasks:Choiceless'\n\
+            "steps = 300000\nppo.gamma = 0.9\nppo.rollout = 16\nppo.final_learning_rate_scale = 1\n\
+             [env]\nfactory = 'tasks:Choiceless'\n\
              wrappers = [{ id = 'gymnasium.wrappers:TimeLimit', kwargs.max_episode_steps = 5 }]",
         );
         let summary = sandbox.train(&format!("--set network.memory={memory}")).succeeds();
