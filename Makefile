@@ -6,7 +6,7 @@ export REFERENCE_DIR ?= reference
 DEVICE ?= auto
 PYTHON_SOURCE := python bench scripts
 
-.PHONY: build setup demo test reference lint learning bench gpu-check
+.PHONY: build setup demo test reference lint learning load bench gpu-check
 
 build: setup
 	cargo build $(CARGO_FLAGS) --bins --examples
@@ -35,6 +35,9 @@ lint:
 
 learning: build
 	.venv/bin/python bench/learning.py $(ARGS)
+
+load: setup
+	cargo test $(CARGO_FLAGS) --test commands -- --ignored --nocapture --test-threads=1 $(ARGS)
 
 bench: build
 	.venv/bin/python bench/run.py $(ARGS)

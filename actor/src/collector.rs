@@ -7,44 +7,63 @@ use std::ops::RangeFrom;
 use std::rc::Rc;
 
 use anyhow::Result;
-use rand::SeedableRng;
 use troupe_common::rollout::Rollout;
-use troupe_policy::Rng;
+use troupe_common::scenes::Assignment;
 
+use crate::envs::{Fault, Shard};
 use crate::policies::Snapshot;
 use crate::recording::{Ongoing, Recording};
-use crate::shard::Shard;
 
-pub struct Collector<S> {
-    shard: S,
-    /// In each rollout.
-    steps: usize,
+pub struct Collector {
+    shard: Shard,
+    /// For each group. Empty until the shard has been built.
     ongoing: Vec<Ongoing>,
     /// The groups that are in mid-step, in the order that they began.
     stepping: VecDeque<(usize, Recording)>,
     episode_ids: RangeFrom<u64>,
-    rng: Rng,
 }
 
-impl<S: Shard> Collector<S> {
-    /// `seed` is for sampling actions.
-    pub fn new(shard: S, steps: usize, seed: u64) -> Self {
-        let mut episode_ids = 0..;
-        let ongoing =
-            shard.groups().iter().map(|&envs| Ongoing::new(envs, &mut episode_ids)).collect();
-        let rng = Rng::seed_from_u64(seed);
-        Self { shard, steps, ongoing, stepping: VecDeque::new(), episode_ids, rng }
+impl Collector {
+    pub fn new(shard: Shard) -> Self {
+        Self { shard, ongoing: Vec::new(), stepping: VecDeque::new(), episode_ids: 0.. }
+    }
+
+    pub fn shard(&self) -> &Shard {
+        &self.shard
     }
 
     pub fn is_idle(&self) -> bool {
         self.stepping.is_empty()
     }
 
+    /// As [`Shard::build`], for an idle collector. Envs that are kept go on with their episodes.
+    pub fn build(&mut self, assignment: &Assignment) -> Result<()> {
+        self.shard.build(assignment)?;
+        if self.shard.has_failed() {
+            return Ok(());
+        }
+        if self.ongoing.is_empty() {
+            let seed = |group: u64| group << 32 | u64::from(assignment.first_seed);
+            let groups = (0..).zip(self.shard.groups());
+            self.ongoing = groups.map(|(group, &envs)| Ongoing::new(envs, seed(group))).collect();
+        }
+        for unit in self.shard.take_renewed() {
+            let ongoing = &mut self.ongoing[unit.group];
+            unit.rows().for_each(|env| ongoing.open_episode(env, &mut self.episode_ids));
+        }
+        Ok(())
+    }
+
+    /// For an idle collector.
+    pub fn take_fault(&mut self) -> Result<Option<Fault>> {
+        self.shard.has_failed().then(|| self.shard.take_fault()).transpose()
+    }
+
     /// Begins a rollout of an idle group.
-    pub fn start(&mut self, group: usize, snapshot: Rc<Snapshot>) -> Result<()> {
+    pub fn start(&mut self, group: usize, snapshot: Rc<Snapshot>, steps: usize) {
         let view = self.shard.view(group);
-        let recording = Recording::new(snapshot, &mut self.ongoing[group], &view, self.steps);
-        self.act(group, recording)
+        let recording = Recording::new(snapshot, &mut self.ongoing[group], &view, steps);
+        self.act(group, recording);
     }
 
     /// Waits for the oldest step under way. Gives its group and rollout if that was the last one.
@@ -55,17 +74,20 @@ impl<S: Shard> Collector<S> {
         self.shard.finish_step(group)?;
         let (view, ongoing) = (self.shard.view(group), &mut self.ongoing[group]);
         recording.observe(ongoing, &view, &mut self.episode_ids);
-        if recording.steps() == self.steps {
-            return Ok(Some((group, recording.finish(ongoing, &view))));
+        if recording.is_full() {
+            let rollout = recording.finish(ongoing, &view);
+            return Ok(Some((
+                group,
+                Rollout { invalid: self.shard.take_invalid(group), ..rollout },
+            )));
         }
-        self.act(group, recording)?;
+        self.act(group, recording);
         Ok(None)
     }
 
-    fn act(&mut self, group: usize, mut recording: Recording) -> Result<()> {
-        let actions = recording.act(&self.ongoing[group], &self.shard.view(group), &mut self.rng);
-        self.shard.begin_step(group, actions)?;
+    fn act(&mut self, group: usize, mut recording: Recording) {
+        let actions = recording.act(&mut self.ongoing[group], &self.shard.view(group));
+        self.shard.begin_step(group, actions);
         self.stepping.push_back((group, recording));
-        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 /// The longest that any wait goes without looking at the flag.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Set by a signal, or when the link to the learner ends. It is never cleared.
+/// Set by a signal, or when the learner says that the actor is done. It is never cleared.
 #[derive(Clone, Debug, Default)]
 pub struct Interrupt(pub Arc<AtomicBool>);
 

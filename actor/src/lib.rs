@@ -4,13 +4,14 @@
 //! knows about losses.
 
 pub mod collector;
+pub mod envs;
 mod interrupt;
 mod link;
 pub mod policies;
-pub mod python;
 mod recording;
 mod run;
-pub mod shard;
+mod shift;
 
 pub use interrupt::Interrupt;
+pub use link::Destination;
 pub use run::{Ending, Options, run};

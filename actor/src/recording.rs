@@ -3,12 +3,13 @@
 use std::ops::RangeFrom;
 use std::rc::Rc;
 
+use rand::SeedableRng;
 use tch::Tensor;
 use troupe_common::rollout::{Episode, Outcome, Rollout};
 use troupe_policy::{Rng, categorical, host};
 
+use crate::envs::View;
 use crate::policies::Snapshot;
-use crate::shard::View;
 
 /// The episodes that a group's envs are in. They outlast rollouts.
 pub struct Ongoing {
@@ -17,23 +18,34 @@ pub struct Ongoing {
     /// False where the current observation opens an episode.
     mask: Vec<bool>,
     ids: Vec<u64>,
-    totals: Vec<Episode>,
+    /// Absent for an episode that has had a broken step, whose return would mislead.
+    totals: Vec<Option<Episode>>,
+    /// The group's own, so that its actions do not depend on when other groups step.
+    rng: Rng,
 }
 
 impl Ongoing {
-    pub fn new(envs: usize, episode_ids: &mut RangeFrom<u64>) -> Self {
+    pub fn new(envs: usize, seed: u64) -> Self {
         Self {
             state: None,
             mask: vec![false; envs],
-            ids: episode_ids.take(envs).collect(),
-            totals: (0..envs).map(|env| Episode { env, reward: 0.0, length: 0 }).collect(),
+            ids: vec![0; envs],
+            totals: vec![None; envs],
+            rng: Rng::seed_from_u64(seed),
         }
+    }
+
+    pub fn open_episode(&mut self, env: usize, episode_ids: &mut RangeFrom<u64>) {
+        self.mask[env] = false;
+        self.ids[env] = episode_ids.next().expect("the range is endless");
+        self.totals[env] = Some(Episode { env, reward: 0.0, length: 0 });
     }
 }
 
 pub struct Recording {
     snapshot: Rc<Snapshot>,
     state: Tensor,
+    steps: usize,
     /// Complete but for its observations.
     rollout: Rollout,
     observations: Vec<Vec<u8>>,
@@ -61,15 +73,16 @@ impl Recording {
             time_limit_values: Vec::new(),
             snapshot,
             state,
+            steps,
         }
     }
 
-    pub fn steps(&self) -> usize {
-        self.rollout.outcomes.len() / self.rollout.envs
+    pub fn is_full(&self) -> bool {
+        self.rollout.outcomes.len() == self.steps * self.rollout.envs
     }
 
     /// Chooses the next actions, and records them with what they were chosen on.
-    pub fn act(&mut self, ongoing: &Ongoing, view: &View, rng: &mut Rng) -> &[i64] {
+    pub fn act(&mut self, ongoing: &mut Ongoing, view: &View) -> &[i64] {
         let step = self.snapshot.step(&view.observations, &self.state, &ongoing.mask);
         self.state = step.state;
         for (column, leaf) in self.observations.iter_mut().zip(&view.observations) {
@@ -83,7 +96,7 @@ impl Recording {
         let first = rollout.actions.len();
         let logits: Vec<f32> = host::to_vec(&step.logits);
         for row in logits.chunks_exact(logits.len() / rollout.envs) {
-            let (action, log_prob) = categorical::sample(row, rng);
+            let (action, log_prob) = categorical::sample(row, &mut ongoing.rng);
             rollout.actions.push(action);
             rollout.log_probs.push(log_prob);
         }
@@ -99,18 +112,22 @@ impl Recording {
     ) {
         self.value_time_limits(view);
         self.rollout.rewards.extend(view.rewards);
-        self.rollout.outcomes.extend(view.outcomes);
         for (env, (&outcome, &reward)) in view.outcomes.iter().zip(view.rewards).enumerate() {
+            let is_broken = view.is_broken[env] && outcome.is_transition();
+            self.rollout.outcomes.push(if is_broken { Outcome::Void } else { outcome });
             ongoing.mask[env] = outcome.continues();
-            let totals = &mut ongoing.totals[env];
-            if outcome.is_transition() {
+            if is_broken {
+                // Neither memory nor an id may join what came before to what comes after.
+                ongoing.open_episode(env, episode_ids);
+                ongoing.totals[env] = None;
+            }
+            if let Some(totals) = ongoing.totals[env].as_mut().filter(|_| outcome.is_transition()) {
                 totals.reward += f64::from(reward);
                 totals.length += 1;
             }
             if outcome.ends_episode() {
-                self.rollout.episodes.push(*totals);
-                (totals.reward, totals.length) = (0.0, 0);
-                ongoing.ids[env] = episode_ids.next().expect("the range is endless");
+                self.rollout.episodes.extend(ongoing.totals[env]);
+                ongoing.open_episode(env, episode_ids);
             }
         }
     }
@@ -118,8 +135,9 @@ impl Recording {
     /// A time limit bootstraps from the final observation, under the state before the reset.
     fn value_time_limits(&mut self, view: &View) {
         let envs = self.rollout.envs;
-        let cut: Vec<usize> =
-            (0..envs).filter(|&env| view.outcomes[env] == Outcome::Truncated).collect();
+        let cut: Vec<usize> = (0..envs)
+            .filter(|&env| view.outcomes[env] == Outcome::Truncated && !view.is_broken[env])
+            .collect();
         if cut.is_empty() {
             return;
         }
@@ -136,7 +154,7 @@ impl Recording {
     }
 
     pub fn finish(self, ongoing: &mut Ongoing, view: &View) -> Rollout {
-        let Self { snapshot, state, mut rollout, observations, time_limit_values } = self;
+        let Self { snapshot, state, mut rollout, observations, time_limit_values, .. } = self;
         // This step's state is thrown away: the next rollout repeats it under its own weights.
         let last = snapshot.step(&view.observations, &state, &ongoing.mask);
         ongoing.state = Some(state);

@@ -32,6 +32,18 @@ pub struct Train {
     pub cores: Option<usize>,
     #[command(flatten)]
     pub paths: HostPaths,
+    #[command(flatten)]
+    pub tokens: Tokens,
+}
+
+#[derive(Args)]
+pub struct Tokens {
+    /// A file with the token that actors need [default: the token in TROUPE_TOKEN, if any]
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// A file with a token that can change nothing [default: the one in TROUPE_READ_TOKEN, if any]
+    #[arg(long, value_name = "FILE")]
+    pub read_token_file: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -62,17 +74,28 @@ pub struct HostPaths {
 pub struct Learner {
     #[command(flatten)]
     pub run: Run,
-    /// Where actors connect. Only loopback addresses are allowed
+    /// Where actors connect. Any address but loopback needs a token
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7460")]
     pub listen: String,
     /// Threads to compute with [default: half of the cores]
     #[arg(long, value_name = "N", value_parser = count(4096))]
     pub cores: Option<usize>,
+    #[command(flatten)]
+    pub tokens: Tokens,
+    /// Serve TLS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Let the first actor have other env code or data than the checkpoint
+    #[arg(long)]
+    pub accept_env_change: bool,
     /// From `troupe train`: its pid, and how many actors it starts
     #[arg(long, hide = true)]
     pub launcher: Option<u32>,
     #[arg(long, hide = true)]
-    pub fixed_actors: Option<usize>,
+    pub local_actors: Option<usize>,
 }
 
 /// Run envs for a learner, which supplies the config and the weights
@@ -85,14 +108,26 @@ pub struct Actor {
     /// How many envs to run [default: the config's fleet.envs]
     #[arg(long, value_name = "N", value_parser = count(MAX_ENVS_PER_ACTOR as u64))]
     pub envs: Option<usize>,
-    /// Cores to use: one for inference, and a Python process for each other [default: half]
+    /// Cores to use: one for inference, and a worker for each other [default: half]
     #[arg(long, value_name = "N", value_parser = count(4096))]
     pub cores: Option<usize>,
     /// Where inference runs: auto, cpu or cuda:N [default: the config's fleet.device]
     #[arg(long, value_name = "D")]
     pub device: Option<DeviceChoice>,
+    /// Devices to deal to the envs, or "" for none [default: the config's fleet.env_devices]
+    #[arg(long, value_name = "D,D", value_delimiter = ',')]
+    pub env_devices: Option<Vec<String>>,
     #[command(flatten)]
     pub paths: HostPaths,
+    /// A file with the learner's token [default: the token in TROUPE_TOKEN, if any]
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// Connect by TLS, and trust this PEM certificate
+    #[arg(long, value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+    /// Exit with an error after this long without a learner
+    #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = count(1 << 30))]
+    pub give_up_after: usize,
     /// What the learner's log calls this actor [default: HOST/PID]
     #[arg(long)]
     pub name: Option<String>,

@@ -28,7 +28,7 @@ pub fn load(run: &Run) -> Result<Config> {
         ),
         None => {
             let text = std::fs::read_to_string(path)
-                .with_context(|| format!("cannot read {}", path.display()))?;
+                .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
             let mut folder = std::path::absolute(path)?;
             folder.pop();
             (text, folder)

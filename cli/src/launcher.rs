@@ -1,17 +1,19 @@
 //! `troupe train`: a learner and local actors, as child processes that talk over gRPC.
 //!
 //! The learner speaks for the run: it shows progress, and reports an actor's failure as its own.
+//! An actor that is killed is started again.
 
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
-use troupe_store::Address;
+use troupe_store::{Address, RunDir};
 
 use crate::args::Train;
 use crate::cores::{self, ActorShare};
@@ -21,6 +23,8 @@ use crate::{config, engine};
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Longer than an actor gives its envs to close.
 const ACTOR_EXIT_TIME: Duration = Duration::from_secs(5);
+/// In a row, with no training between them.
+const MAX_RESTARTS: usize = 10;
 
 /// A child that is killed, if it must be, when the launcher returns.
 struct Process(Child);
@@ -54,6 +58,9 @@ impl Drop for Process {
 
 pub fn train(args: &Train) -> Result<ExitCode> {
     let config = config::load(&args.run)?;
+    if let Some(folder) = &config.env.path {
+        ensure!(folder.is_dir(), "`env.path`: there is no folder {}", folder.display());
+    }
     engine::find_libtorch()?;
     let cores = args.cores.unwrap_or_else(cores::available);
     let division = cores::divide(cores, &config.fleet, config.device.gpu_index().is_some());
@@ -62,12 +69,16 @@ pub fn train(args: &Train) -> Result<ExitCode> {
 
     let mut learner = Process::spawn("troupe-learner", |command| {
         command.arg(format!("--cores={}", division.learner));
-        command.arg(format!("--fixed-actors={}", division.actors.len()));
+        command.arg(format!("--local-actors={}", division.actors.len()));
+        // Whoever changed the code on this one machine meant to.
+        command.arg("--accept-env-change");
+        pass_path(command, "--token-file", &args.tokens.token_file);
+        pass_path(command, "--read-token-file", &args.tokens.read_token_file);
         command.arg(format!("--listen={}", args.listen));
         command.args(args.run.set.iter().map(|assignment| format!("--set={assignment}")));
         command.arg("--run-dir").arg(&args.run.run_dir).arg("--").arg(&args.run.config);
     })?;
-    let mut actors: Vec<Process> = Vec::new();
+    let mut actors = Actors::new(args, &division.actors);
     let mut broken_actor = None;
     let mut is_stopping = false;
     let status = loop {
@@ -87,17 +98,7 @@ pub fn train(args: &Train) -> Result<ExitCode> {
             learner.signal(if is_stopping { Signal::KILL } else { Signal::TERM });
             is_stopping = true;
         }
-        if actors.is_empty()
-            && !is_stopping
-            && let Some(published) =
-                Address::read(&args.run.run_dir).filter(|published| published.pid == learner.0.id())
-        {
-            let shares = division.actors.iter().enumerate();
-            actors = shares
-                .map(|(index, share)| start_actor(args, published.address, index, share))
-                .collect::<Result<_>>()?;
-        }
-        if !is_stopping && let Some(broken) = first_broken(&mut actors) {
+        if !is_stopping && let Some(broken) = actors.tend(learner.0.id())? {
             // It may never have joined, and then the learner would wait for it for ever.
             learner.signal(Signal::TERM);
             (broken_actor, is_stopping) = (Some(broken), true);
@@ -105,11 +106,7 @@ pub fn train(args: &Train) -> Result<ExitCode> {
         std::thread::sleep(POLL_INTERVAL);
     };
 
-    let deadline = Instant::now() + ACTOR_EXIT_TIME;
-    actors.iter_mut().for_each(|actor| actor.signal(Signal::TERM));
-    while actors.iter_mut().any(|actor| actor.status().is_none()) && Instant::now() < deadline {
-        std::thread::sleep(POLL_INTERVAL);
-    }
+    actors.stop();
     match (status.code(), stop_signal.exit_code(), broken_actor) {
         (Some(code @ 0..128), ..) => Ok(ExitCode::from(code as u8)),
         (_, Some(code), _) => Ok(code),
@@ -121,30 +118,91 @@ pub fn train(args: &Train) -> Result<ExitCode> {
     }
 }
 
-fn start_actor(
-    args: &Train,
-    learner: SocketAddr,
-    index: usize,
-    share: &ActorShare,
-) -> Result<Process> {
-    Process::spawn("troupe-actor", |command| {
-        command.arg(format!("--learner={learner}")).arg(format!("--name={}", actor_name(index)));
-        command.arg(format!("--envs={}", share.envs)).arg(format!("--cores={}", share.cores));
-        for (flag, path) in
-            [("--python", &args.paths.python), ("--data-root", &args.paths.data_root)]
-        {
-            command.args(path.iter().flat_map(|path| [flag.as_ref(), path.as_os_str()]));
+struct Actors<'a> {
+    args: &'a Train,
+    shares: &'a [ActorShare],
+    /// Known once the learner listens.
+    address: Option<SocketAddr>,
+    running: Vec<Process>,
+    restarts: usize,
+    /// At the last restart.
+    metrics_bytes: u64,
+}
+
+impl<'a> Actors<'a> {
+    fn new(args: &'a Train, shares: &'a [ActorShare]) -> Self {
+        Self { args, shares, address: None, running: Vec::new(), restarts: 0, metrics_bytes: 0 }
+    }
+
+    /// Starts any that should be running. Gives one that has ended for good without the learner's
+    /// knowing why, which is what any status but 0 means.
+    fn tend(&mut self, learner_pid: u32) -> Result<Option<(usize, ExitStatus)>> {
+        let run_dir = &self.args.run.run_dir;
+        let published = || Address::read(run_dir).filter(|published| published.pid == learner_pid);
+        self.address = self.address.or_else(|| Some(reachable(published()?.address)));
+        let Some(address) = self.address else { return Ok(None) };
+        while self.running.len() < self.shares.len() {
+            self.running.push(self.start(self.running.len(), address)?);
         }
-    })
+        for index in 0..self.running.len() {
+            let Some(status) = self.running[index].status().filter(|status| !status.success())
+            else {
+                continue;
+            };
+            let bytes = RunDir::metrics_bytes(run_dir);
+            if std::mem::replace(&mut self.metrics_bytes, bytes) != bytes {
+                self.restarts = 0;
+            }
+            self.restarts += 1;
+            let was_signalled = status.code().is_none_or(|code| code > 128);
+            if !was_signalled || self.restarts > MAX_RESTARTS * self.shares.len() {
+                return Ok(Some((index, status)));
+            }
+            let name = actor_name(index);
+            let _ = writeln!(std::io::stderr(), "actor {name} ended ({status}); starting it again");
+            self.running[index] = self.start(index, address)?;
+        }
+        Ok(None)
+    }
+
+    fn start(&self, index: usize, learner: SocketAddr) -> Result<Process> {
+        let (Train { paths, tokens, .. }, share) = (self.args, &self.shares[index]);
+        Process::spawn("troupe-actor", |command| {
+            command
+                .arg(format!("--learner={learner}"))
+                .arg(format!("--name={}", actor_name(index)));
+            command.arg(format!("--envs={}", share.envs)).arg(format!("--cores={}", share.cores));
+            pass_path(command, "--python", &paths.python);
+            pass_path(command, "--data-root", &paths.data_root);
+            pass_path(command, "--token-file", &tokens.token_file);
+        })
+    }
+
+    fn stop(mut self) {
+        let deadline = Instant::now() + ACTOR_EXIT_TIME;
+        self.running.iter_mut().for_each(|actor| actor.signal(Signal::TERM));
+        while self.running.iter_mut().any(|actor| actor.status().is_none())
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
 }
 
 fn actor_name(index: usize) -> String {
     format!("local-{index}")
 }
 
-/// A local actor exits with 0 whenever the learner knows what became of it.
-fn first_broken(actors: &mut [Process]) -> Option<(usize, ExitStatus)> {
-    let mut statuses =
-        actors.iter_mut().enumerate().filter_map(|(index, actor)| Some((index, actor.status()?)));
-    statuses.find(|(_, status)| !status.success())
+fn pass_path(command: &mut Command, flag: &str, path: &Option<PathBuf>) {
+    command.args(path.iter().flat_map(|path| [flag.as_ref(), path.as_os_str()]));
+}
+
+/// A learner that listens everywhere is reached on loopback.
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    address
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
 use rustix::process::{self, Signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 
 /// Catches the signals of terminals and schedulers, so that a process can end in good order.
 pub struct StopSignal(Arc<AtomicUsize>);
@@ -21,6 +21,8 @@ impl StopSignal {
             signal_hook::flag::register_usize(signal, received.clone(), signal as usize)?;
             signal_hook::flag::register(signal, flag.clone())?;
         }
+        // Caught, a limit on file size is an error like a full disk, and not a silent death.
+        signal_hook::flag::register(SIGXFSZ, Arc::default())?;
         Ok(Self(received))
     }
 
@@ -43,7 +45,8 @@ fn is_ignored(signal: i32) -> bool {
 }
 
 /// Fails without running libtorch's exit handlers, which are unsafe while other threads compute.
-pub fn exit_now() -> ! {
+pub fn abort(error: anyhow::Error) -> ! {
+    conclude(Err(error));
     signal_hook::low_level::exit(1)
 }
 

@@ -5,10 +5,11 @@ pub mod rollout;
 pub mod scenes;
 pub mod schema;
 pub mod space;
+pub mod token;
 pub mod tree;
 pub mod wire;
 
-/// Also the size of the block of seeds that comes with each assignment.
+pub const MAX_ACTORS: usize = 4096;
 pub const MAX_ENVS_PER_ACTOR: usize = 16_384;
 
 /// Cuts `total` into `parts` sizes that differ by at most one, largest first.

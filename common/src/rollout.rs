@@ -34,8 +34,9 @@ pub enum Outcome {
     Terminated = 1,
     /// The episode was cut short, and what would have followed still has value.
     Truncated = 2,
-    /// Not a transition: a vector env spent the step on a reset, and ignored the action.
-    Resetting = 3,
+    /// Not a transition: a vector env spent the step on a reset, or the env failed, or it gave an
+    /// unusable value.
+    Void = 3,
 }
 
 impl Outcome {
@@ -45,7 +46,7 @@ impl Outcome {
     }
 
     pub fn is_transition(self) -> bool {
-        self != Outcome::Resetting
+        self != Outcome::Void
     }
 
     pub fn ends_episode(self) -> bool {
@@ -85,9 +86,33 @@ pub struct Rollout {
     /// Negative where unknown.
     pub scene_ids: Vec<i32>,
     pub episodes: Vec<Episode>,
+    pub invalid: Invalid,
+}
+
+/// The unusable values that envs gave. The steps that they touched are void.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Invalid {
+    pub count: u64,
+    /// In words for the user.
+    pub first: String,
+}
+
+impl Invalid {
+    pub fn add(&mut self, other: &Invalid) {
+        if self.count == 0 {
+            self.first.clone_from(&other.first);
+        }
+        self.count += other.count;
+    }
 }
 
 impl Rollout {
+    /// The scene of each step that is not void, or `None` where that is unknown.
+    pub fn transition_scenes(&self) -> impl Iterator<Item = Option<u32>> {
+        let steps = self.outcomes.iter().zip(&self.scene_ids);
+        steps.filter(|(outcome, _)| outcome.is_transition()).map(|(_, &id)| id.try_into().ok())
+    }
+
     /// `[T, N]`: false where an observation opens an episode.
     pub fn mask(&self) -> Vec<bool> {
         let later = self.outcomes.iter().map(|outcome| outcome.continues());

@@ -12,6 +12,7 @@ use crate::tree::Tree;
 /// Choices are one-hot encoded, so each costs a column of weights.
 pub const MAX_CHOICES: usize = 65_536;
 pub const MAX_LEAF_BYTES: usize = 64 << 20;
+pub const MAX_RANK: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SchemaError {
@@ -46,6 +47,9 @@ impl Schema {
                 }
                 _ if !(1..=MAX_LEAF_BYTES).contains(&leaf.bytes()) => {
                     format!("an array must take 1 byte to {} MiB", MAX_LEAF_BYTES >> 20)
+                }
+                _ if leaf.shape().len() > MAX_RANK => {
+                    format!("an array may have up to {MAX_RANK} axes")
                 }
                 _ => continue,
             };

@@ -78,8 +78,10 @@ impl Leaf {
             data: &[u8],
             bad: impl Fn(T) -> bool,
         ) -> Option<String> {
-            let mut values = data.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned);
-            values.find(|&value| bad(value)).map(|value: T| value.to_string())
+            let values = || data.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned);
+            // A first pass with no early exit is vectorised, and is nearly always the only one.
+            let has_any = values().fold(false, |has_any, value| has_any | bad(value));
+            has_any.then(|| values().find(|&value| bad(value)))?.map(|value: T| value.to_string())
         }
         match (self, self.dtype()) {
             (&Leaf::Discrete { n, start }, _) => {
@@ -89,6 +91,14 @@ impl Leaf {
             (_, DType::Float32) => find(data, |v: f32| !v.is_finite()),
             (_, DType::Float64) => find(data, |v: f64| !(v as f32).is_finite()),
             _ => None,
+        }
+    }
+
+    /// Overwrites one observation with a value that a network can take.
+    pub fn blank(&self, data: &mut [u8]) {
+        match self {
+            Leaf::Box { .. } => data.fill(0),
+            Leaf::Discrete { start, .. } => data.copy_from_slice(&start.to_le_bytes()),
         }
     }
 }

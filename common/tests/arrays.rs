@@ -1,12 +1,15 @@
 //! Array trees, and the rollouts and weights that carry them over the wire.
 
 use bytes::Bytes;
-use troupe_common::rollout::{Episode, Outcome, Rollout, Version, Weights};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use prost::Message;
+use troupe_common::rollout::{Episode, Invalid, Outcome, Rollout, Version, Weights};
 use troupe_common::schema::{Schema, SpaceTrees, Spaces};
 use troupe_common::space::{DType, Leaf};
 use troupe_common::tree::Tree;
 use troupe_common::wire::{
-    RolloutFormat, WeightsAssembler, decode_spaces, encode_space, weights_chunks,
+    RolloutFormat, WeightsAssembler, decode_spaces, encode_space, printable, weights_chunks,
 };
 use troupe_proto::v1 as proto;
 
@@ -123,6 +126,7 @@ fn rollout() -> Rollout {
         episode_ids: vec![7, 8],
         scene_ids: vec![0, -1],
         episodes: vec![Episode { env: 0, reward: 12.0, length: 3 }],
+        invalid: Invalid { count: 2, first: "NaN in the reward".into() },
     }
 }
 
@@ -160,6 +164,39 @@ fn a_malformed_rollout_is_refused_with_the_cause() {
         let error = format().decode(wire).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn whatever_the_decoder_accepts_has_the_runs_shape_and_usable_values(
+        damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
+    ) {
+        let mut bytes = format().encode(rollout()).encode_to_vec();
+        for (place, byte) in damage {
+            let place = place.index(bytes.len());
+            bytes[place] = byte;
+        }
+        let wire = proto::Rollout::decode(&bytes[..]).ok();
+        if let Some(r) = wire.and_then(|wire| format().decode(wire).ok()) {
+            let floats = [&r.log_probs, &r.values, &r.next_values, &r.rewards];
+            let lengths = [r.actions.len(), r.outcomes.len(), r.episode_ids.len(), r.scene_ids.len()];
+            prop_assert!(floats.map(Vec::len).iter().chain(&lengths).all(|&n| n == 2 * r.envs));
+            prop_assert!(floats.into_iter().flatten().chain(&r.state).all(|x| x.is_finite()));
+            prop_assert!(r.actions.iter().all(|action| (0..2).contains(action)));
+            prop_assert!(r.episodes.iter().all(|episode| episode.env < r.envs));
+            prop_assert_eq!((r.state.len(), r.mask().len()), (3 * r.envs, 2 * r.envs));
+            prop_assert!(format().spaces.observation().unflatten(&r.observations, &[2, r.envs]).is_ok());
+        }
+    }
+}
+
+#[test]
+fn a_peers_text_keeps_its_ends_and_loses_its_control_codes() {
+    assert_eq!(printable("a\n\u{1b}[2Jé"), "a\n\u{fffd}[2Jé");
+    let long = printable(&format!("start{}end", "é".repeat(1 << 20)));
+    assert!(long.len() < 21_000 && long.starts_with("start") && long.ends_with("end"));
 }
 
 #[test]

@@ -1,12 +1,16 @@
 //! The learner: it shares out scenes and credits, trains on what comes back, and pushes weights.
 //!
-//! The calling thread owns the model; a background thread serves gRPC. Nothing here knows about
+//! The calling thread owns the model; background threads serve gRPC. Nothing here knows about
 //! simulators.
 
 pub mod fleet;
+mod notices;
 mod run;
 mod server;
 mod session;
+mod summary;
 pub mod training;
 
-pub use run::{Options, Summary, run};
+pub use run::{Options, run};
+pub use server::{Access, TlsFiles};
+pub use summary::Summary;

@@ -1,111 +1,101 @@
 //! A learner's life: open or resume the run, serve actors, and train until the budget is spent.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use serde::Serialize;
 use troupe_common::config::{Config, DeviceChoice, PpoConfig};
-use troupe_common::rollout::Version;
 use troupe_policy::runtime;
-use troupe_store::{Checkpoint, Counters, Metrics, RunDir, UpdateMetrics};
+use troupe_store::{Checkpoint, Counters, Metrics, RunDir};
 
-use crate::fleet::Fleet;
-use crate::server::{self, Hub, Server, Work};
+use crate::fleet::{Fleet, Start};
+use crate::server::{Abort, Access, Closing, Hub, Server, Work};
 use crate::session::{Clock, Context, Session};
+use crate::summary::Summary;
 use crate::training::schedule;
 
 /// The longest that an idle learner goes without looking at the clock and the stop flag.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// Passed over at each restart: more than a killed learner can have handed out since it saved.
+const LOST_SEEDS: u64 = 1 << 20;
+/// Longer than an actor waits between attempts to join.
+const LAST_CALL_TIME: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub config: Config,
     pub run_dir: PathBuf,
     /// `HOST:PORT`
     pub listen: String,
+    pub access: Access,
     pub threads: usize,
-    /// A fleet of known size, as `troupe train` starts. Training waits for all of it, and ends if
-    /// any of it does. Without one, actors come and go.
-    pub fixed_actors: Option<usize>,
-}
-
-/// Where the run stands when the learner exits.
-#[derive(Serialize)]
-pub struct Summary {
-    /// Whether the budget is spent.
-    pub finished: bool,
-    #[serde(flatten)]
-    pub metrics: Metrics,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub steps_by_scene: BTreeMap<String, u64>,
-}
-
-impl Summary {
-    fn new(
-        config: &Config,
-        scenes: &[String],
-        counters: &Counters,
-        latest: Option<UpdateMetrics>,
-    ) -> Self {
-        Self {
-            finished: schedule::budget_is_spent(config, counters),
-            metrics: Metrics::new(counters, latest),
-            steps_by_scene: scenes
-                .iter()
-                .cloned()
-                .zip(counters.steps_by_scene.iter().copied())
-                .collect(),
-        }
-    }
+    /// How many actors `troupe train` starts. Training waits for all of them.
+    pub local_actors: Option<usize>,
+    pub accepts_env_change: bool,
+    pub abort: Abort,
 }
 
 /// Trains until the budget is spent or `stop` is set, and saves either way. `observe` is called
 /// after each update.
 pub fn run(
     options: &Options,
-    stop: &AtomicBool,
+    stop: Arc<AtomicBool>,
     observe: &mut dyn FnMut(&Metrics),
 ) -> Result<Summary> {
     let started = Instant::now();
-    let config = &options.config;
+    let Options { config, access, local_actors, .. } = options;
     let device = runtime::select_device(config.device)?;
     runtime::configure(options.threads);
     // The lock comes before the port, as it is the better account of a command that is run twice.
     let run_dir = RunDir::open(&options.run_dir)?;
-    let saved = run_dir.latest_checkpoint()?;
-    let mut counters =
-        saved.as_ref().map(|saved| resume(saved, config)).transpose()?.unwrap_or_default();
-    let scenes = saved.as_ref().map(|saved| saved.scenes.clone()).unwrap_or_default();
-    if schedule::budget_is_spent(config, &counters) {
-        tracing::info!(
-            "the run has spent its budget already: raise `steps` or `seconds` to train on"
-        );
-        return Ok(Summary::new(config, &scenes, &counters, None));
-    }
-    counters.starts += 1;
-
-    let listener = server::bind(&options.listen)?;
+    let mut saved = run_dir.latest_checkpoint()?;
+    let mut counters = match &saved {
+        Some(saved) => resume(saved, config)?,
+        None => Counters { run: format!("{:016x}", getrandom::u64()?), ..Default::default() },
+    };
+    let listener = access.bind(&options.listen)?;
     let address = listener.local_addr()?;
-    let version = Version { start: counters.starts, update: counters.update };
-    let fleet = Fleet::new(config, saved.as_ref(), version, options.fixed_actors.unwrap_or(1));
-    let (hub, work) = Hub::new(config, fleet, options.fixed_actors.is_some());
-    let hub = Arc::new(hub);
-    let server = Server::start(listener, hub.clone())?;
-    run_dir.publish_address(address)?;
-    let device_name = config.device.gpu_index().map_or(DeviceChoice::Cpu, DeviceChoice::Cuda);
-    tracing::info!(
-        "learning on {device_name} with {} thread(s); listening on {address}",
-        options.threads
-    );
+
+    let is_spent = schedule::budget_is_spent(config, &counters);
+    counters.starts += 1;
+    // Recorded before any actor hears of it, so that no later start shares its versions or seeds.
+    if let Some(saved) = saved.as_mut().filter(|_| !is_spent) {
+        counters.seeds += LOST_SEEDS;
+        (saved.counters.starts, saved.counters.seeds) = (counters.starts, counters.seeds);
+        run_dir.save_checkpoint(saved)?;
+    }
+
+    let quorum = local_actors.or(config.fleet.actors.filter(|_| config.fleet.lockstep));
+    let start =
+        Start { quorum: quorum.unwrap_or(0), accepts_env_change: options.accepts_env_change };
+    let fleet = Fleet::new(config, &counters, saved.as_ref(), start);
+    let (hub, work) = Hub::new(config, &counters, fleet, local_actors.is_some(), stop);
+    if is_spent {
+        hub.close(Closing::Finished);
+    }
+    let server = Server::start(listener, access, config.limits, hub.clone(), options.abort)?;
+    if !is_spent || local_actors.is_none() {
+        run_dir.publish_address(address)?;
+    }
+    if !is_spent {
+        let device = config.device.gpu_index().map_or(DeviceChoice::Cpu, DeviceChoice::Cuda);
+        let threads = options.threads;
+        tracing::info!("learning on {device} with {threads} thread(s); listening on {address}");
+    } else {
+        tracing::info!("the run has spent its budget: raise `steps` or `seconds` to train on");
+        // A learner that was killed after its last save has left actors waiting to be told.
+        if local_actors.is_none() {
+            std::thread::sleep(LAST_CALL_TIME);
+        }
+    }
 
     let clock = Clock { started, earlier_seconds: counters.seconds };
     let context = Context { config, device, run_dir: &run_dir, hub: &hub, clock };
-    let result = train(context, &work, counters, saved, stop, observe);
-    server.stop(result.is_err());
+    let result = train(context, &work, counters, saved, observe);
+    let is_finished = result.as_ref().is_ok_and(|summary| summary.finished);
+    server.stop(if is_finished { Closing::Finished } else { Closing::Unfinished });
     result
 }
 
@@ -136,26 +126,25 @@ fn resume(saved: &Checkpoint, config: &Config) -> Result<Counters> {
 fn train(
     context: Context,
     work: &Receiver<Work>,
-    counters: Counters,
+    mut counters: Counters,
     saved: Option<Checkpoint>,
-    stop: &AtomicBool,
     observe: &mut dyn FnMut(&Metrics),
 ) -> Result<Summary> {
     let Context { config, hub, clock, .. } = context;
     let next_work = |counters: &mut Counters| loop {
-        counters.seconds = clock.seconds();
-        if stop.load(Ordering::SeqCst)
+        hub.show_life();
+        if hub.is_stopping()
             || hub.failure().is_some()
             || schedule::budget_is_spent(config, counters)
         {
             break None;
         }
-        if let Ok(work) = work.recv_timeout(POLL_INTERVAL) {
-            break Some(work);
+        match work.recv_timeout(POLL_INTERVAL) {
+            Ok(work) => break Some(work),
+            Err(_) => counters.seconds = clock.seconds(),
         }
     };
 
-    let mut counters = counters;
     let summary = match next_work(&mut counters) {
         Some(Work::Begin { spaces, scenes }) => {
             let mut session = Session::begin(context, *spaces, scenes, counters, saved)?;
@@ -163,22 +152,18 @@ fn train(
                 session.train(&parts)?;
                 observe(&Metrics::new(&session.counters, session.latest.clone()));
             }
-            session.finish()?;
-            Summary::new(config, &session.scenes, &session.counters, session.latest)
+            session.finish()?
         }
-        _ => Summary::new(
-            config,
-            &saved.map(|saved| saved.scenes).unwrap_or_default(),
-            &counters,
-            None,
-        ),
+        _ => {
+            let scenes = saved.map(|saved| saved.scenes).unwrap_or_default();
+            hub.with_fleet(|fleet| Summary::new(config, &scenes, &counters, None, fleet))
+        }
     };
 
-    // Ctrl-C reaches local actors too, and then their leaving is no failure.
     match hub.failure() {
-        _ if stop.load(Ordering::SeqCst) => Ok(summary),
+        _ if hub.is_stopping() => Ok(summary),
         Some(failure) if !summary.finished => bail!(failure),
-        _ if summary.metrics.update == 0 => {
+        _ if summary.metrics.step == 0 => {
             bail!("the budget of `seconds` ran out before the first update")
         }
         _ => Ok(summary),

@@ -4,18 +4,24 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use sha2::{Digest, Sha256};
 use tch::Device;
 use troupe_common::config::Config;
 use troupe_common::rollout::{Rollout, Version, Weights};
+use troupe_common::scenes::Scene;
 use troupe_common::schema::Spaces;
 use troupe_store::{Checkpoint, Counters, Metrics, MetricsFile, RunDir, UpdateMetrics};
 
-use crate::fleet::Part;
+use crate::fleet::{Part, Tally};
+use crate::notices::Notices;
 use crate::server::Hub;
+use crate::summary::{Summary, steps_by_scene};
 use crate::training::{Report, Trainer, batch, schedule};
 
 /// `episode_return` is the mean of this many.
 const RECENT_EPISODES: usize = 100;
+/// The run ends after this many updates in a row that could learn nothing.
+const MAX_BARREN_UPDATES: u32 = 10;
 
 /// What a session works with and does not own.
 #[derive(Clone, Copy)]
@@ -44,20 +50,23 @@ pub struct Session<'a> {
     context: Context<'a>,
     trainer: Trainer,
     spaces: Spaces,
-    pub scenes: Vec<String>,
+    scenes: Vec<Scene>,
     pub counters: Counters,
     pub latest: Option<UpdateMetrics>,
     metrics_file: MetricsFile,
     /// The counters at the last line of metrics, or at the start.
     logged: Mark,
-    /// The seconds at the last checkpoint.
+    /// The seconds at the last checkpoint. A new run waits for its first update, so that a config
+    /// that never worked can still be corrected.
     saved_at: Option<f64>,
-    has_warned_of_drops: bool,
+    barren_updates: u32,
+    /// The latest report of an unusable value.
+    last_invalid: String,
+    notices: Notices,
 }
 
 #[derive(Clone, Copy)]
 struct Mark {
-    update: u64,
     step: u64,
     seconds: f64,
 }
@@ -67,7 +76,7 @@ impl<'a> Session<'a> {
     pub fn begin(
         context: Context<'a>,
         spaces: Spaces,
-        scenes: Vec<String>,
+        scenes: Vec<Scene>,
         mut counters: Counters,
         saved: Option<Checkpoint>,
     ) -> Result<Self> {
@@ -78,61 +87,60 @@ impl<'a> Session<'a> {
         }
         run_dir.write_config(config)?;
         counters.steps_by_scene.resize(scenes.len(), 0);
-        let mut session = Self {
+        let session = Self {
             context,
             trainer,
             spaces,
             scenes,
             latest: None,
             metrics_file: run_dir.open_metrics(counters.update)?,
-            logged: Mark { update: counters.update, step: counters.step, seconds: clock.seconds() },
-            saved_at: None,
-            has_warned_of_drops: false,
+            logged: Mark { step: counters.step, seconds: clock.seconds() },
+            saved_at: saved.map(|_| clock.seconds()),
+            barren_updates: 0,
+            last_invalid: String::new(),
+            notices: Notices::default(),
             counters,
         };
-        // Records this start, so that no later one shares its versions. A new run waits for its
-        // first update instead, so that a config that never worked can still be corrected.
-        if saved.is_some() {
-            session.save()?;
-        }
         context.hub.publish(session.weights());
         Ok(session)
     }
 
     pub fn train(&mut self, parts: &[Part<Arc<Rollout>>]) -> Result<()> {
         let Context { config, hub, clock, .. } = self.context;
-        let batch = batch::join(parts);
+        let (began, batch) = (Instant::now(), batch::join(parts));
         let lags = parts.iter().map(|part| {
             (self.counters.update - part.rollout.version.update) * part.envs.len() as u64
         });
         let lag = lags.sum::<u64>() as f32 / batch.envs as f32;
+        let progress = schedule::progress(config, &self.counters);
         let Report { metrics, skipped_minibatches } =
-            self.trainer.update(&batch, schedule::progress(config, &self.counters));
-        ensure!(
-            skipped_minibatches < (config.ppo.epochs * config.ppo.minibatches) as u64,
-            "no gradient of update {} was finite: scale the env's rewards and observations down, \
-             or lower `ppo.learning_rate`",
-            self.counters.update + 1
-        );
-
+            self.trainer.update(&batch, progress, &|| hub.is_stopping());
         self.counters.update += 1;
+        if metrics.is_some() {
+            self.count_steps(&batch);
+            // An actor that has seen an update counts on there being a run to come back to.
+            if self.saved_at.is_none() {
+                self.save()?;
+            }
+        }
+
         let weights = self.weights();
         // Under one lock, so that no rollout can come with a version that the fleet does not know.
-        let dropped = hub.with_fleet(|fleet| {
-            hub.publish(weights);
-            fleet.handle_update();
-            fleet.take_dropped()
+        let (_replaced, tally, actors) = hub.with_fleet(|fleet| {
+            fleet.handle_update(began.elapsed());
+            (hub.publish(weights), fleet.take_tally(), fleet.members().len())
         });
-        self.count(&batch, dropped, skipped_minibatches);
-
         let now = clock.seconds();
         self.counters.seconds = now;
+        self.count_faults(tally, skipped_minibatches);
+        let Some(metrics) = metrics else { return self.count_barren(skipped_minibatches > 0) };
+        self.barren_updates = 0;
+
         let steps_per_second =
             ((self.counters.step - self.logged.step) as f64 / (now - self.logged.seconds)) as f32;
-        let is_first =
-            self.latest.replace(UpdateMetrics { steps_per_second, lag, ..metrics }).is_none();
-        // Saved first, so that a run with metrics always has a checkpoint.
-        if self.saved_at.is_none_or(|then| now - then >= config.output.checkpoint_seconds) {
+        let latest = UpdateMetrics { steps_per_second, actors, lag, ..metrics };
+        let is_first = self.latest.replace(latest).is_none();
+        if self.saved_at.is_some_and(|then| now - then >= config.output.checkpoint_seconds) {
             self.save()?;
         }
         if is_first || now - self.logged.seconds >= config.output.metrics_seconds {
@@ -141,44 +149,63 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    pub fn finish(&mut self) -> Result<()> {
-        if self.counters.update > 0 {
+    pub fn finish(mut self) -> Result<Summary> {
+        let Context { config, hub, .. } = self.context;
+        let tally = hub.with_fleet(|fleet| fleet.take_tally());
+        self.count_faults(tally, 0);
+        if self.counters.step > 0 {
             self.save()?;
         }
-        if self.counters.update > self.logged.update {
+        if self.counters.step > self.logged.step {
             self.log()?;
         }
-        Ok(())
+        let digest = Sha256::digest(self.trainer.weights());
+        let weights_sha256 = Some(digest.iter().map(|byte| format!("{byte:02x}")).collect());
+        let summary = hub.with_fleet(|fleet| {
+            Summary::new(config, &self.scenes, &self.counters, self.latest, fleet)
+        });
+        Ok(Summary { weights_sha256, ..summary })
     }
 
-    fn count(&mut self, batch: &Rollout, dropped: u64, skipped: u64) {
+    fn count_steps(&mut self, batch: &Rollout) {
         let counters = &mut self.counters;
-        for (_, &scene) in batch
-            .outcomes
-            .iter()
-            .zip(&batch.scene_ids)
-            .filter(|(outcome, _)| outcome.is_transition())
-        {
+        for scene in batch.transition_scenes() {
             counters.step += 1;
-            if let Ok(scene) = usize::try_from(scene) {
-                counters.steps_by_scene[scene] += 1;
+            if let Some(scene) = scene {
+                counters.steps_by_scene[scene as usize] += 1;
             }
         }
         counters.episodes += batch.episodes.len() as u64;
-        counters
-            .recent_episodes
-            .extend(batch.episodes.iter().map(|episode| (episode.reward, episode.length)));
-        counters
-            .recent_episodes
-            .drain(..counters.recent_episodes.len().saturating_sub(RECENT_EPISODES));
-        counters.skipped_minibatches += skipped;
-        counters.dropped_sequences += dropped;
-        if dropped > 0 && !std::mem::replace(&mut self.has_warned_of_drops, true) {
-            tracing::warn!(
-                "dropping sequences that are older than `ppo.max_lag`: an actor is late or, with \
-                 no lag, the envs do not divide `ppo.batch`. Raising `ppo.max_lag` makes room"
-            );
+        let recent = &mut counters.recent_episodes;
+        recent.extend(batch.episodes.iter().map(|episode| (episode.reward, episode.length)));
+        recent.drain(..recent.len().saturating_sub(RECENT_EPISODES));
+    }
+
+    fn count_faults(&mut self, tally: Tally, skipped_minibatches: u64) {
+        let counters = &mut self.counters;
+        counters.skipped_minibatches += skipped_minibatches;
+        counters.dropped_sequences += tally.dropped_sequences;
+        counters.env_failures += tally.env_failures;
+        counters.invalid_values += tally.invalid.count;
+        self.notices.after_update(&tally, skipped_minibatches, counters);
+        if tally.invalid.count > 0 {
+            self.last_invalid = tally.invalid.first;
         }
+    }
+
+    fn count_barren(&mut self, had_steps: bool) -> Result<()> {
+        self.barren_updates += 1;
+        let cause = if had_steps {
+            "no gradient was finite: scale the env's rewards and observations down, or lower \
+             `ppo.learning_rate`"
+        } else {
+            &format!("no step was usable: {}", self.last_invalid)
+        };
+        ensure!(
+            self.barren_updates < MAX_BARREN_UPDATES,
+            "in {MAX_BARREN_UPDATES} updates in a row, {cause}"
+        );
+        Ok(())
     }
 
     fn weights(&self) -> Weights {
@@ -187,23 +214,31 @@ impl<'a> Session<'a> {
     }
 
     fn log(&mut self) -> Result<()> {
-        let Counters { update, step, seconds, .. } = self.counters;
-        self.logged = Mark { update, step, seconds };
+        let Counters { step, seconds, .. } = self.counters;
+        self.logged = Mark { step, seconds };
         Ok(self.metrics_file.append(&Metrics::new(&self.counters, self.latest.clone()))?)
     }
 
     fn save(&mut self) -> Result<()> {
         let Context { config, run_dir, hub, clock, .. } = self.context;
         self.counters.seconds = clock.seconds();
-        self.counters.assignments = hub.with_fleet(|fleet| fleet.assignments());
+        let fingerprints = hub.with_fleet(|fleet| {
+            self.counters.seeds = fleet.seeds_used();
+            fleet.fingerprints().clone()
+        });
         run_dir.save_checkpoint(&Checkpoint {
             config: config.clone(),
             spaces: self.spaces.clone(),
             scenes: self.scenes.clone(),
+            fingerprints,
             counters: self.counters.clone(),
             arrays: self.trainer.save(),
         })?;
         self.saved_at = Some(clock.seconds());
+        if !self.scenes.is_empty() {
+            run_dir.write_steps_by_scene(&steps_by_scene(&self.scenes, &self.counters))?;
+            self.notices.check_skew(&self.scenes, &self.counters);
+        }
         Ok(())
     }
 }

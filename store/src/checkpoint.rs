@@ -9,8 +9,10 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 use troupe_common::config::Config;
+use troupe_common::scenes::Scene;
 use troupe_common::schema::Spaces;
 use troupe_common::space::{Array, DType};
+use troupe_common::wire::Fingerprints;
 
 use crate::{FORMAT, StoreError, cannot, check_format, write_atomically};
 
@@ -21,7 +23,8 @@ const DTYPES: [(DType, Dtype); 3] =
 pub struct Checkpoint {
     pub config: Config,
     pub spaces: Spaces,
-    pub scenes: Vec<String>,
+    pub scenes: Vec<Scene>,
+    pub fingerprints: Fingerprints,
     pub counters: Counters,
     /// Weights, Adam's moments, the normalisers' statistics and the generator's state.
     pub arrays: BTreeMap<String, Array>,
@@ -30,6 +33,8 @@ pub struct Checkpoint {
 /// Totals over every start of the run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counters {
+    /// Random, so that an actor of another run is known for one.
+    pub run: String,
     pub starts: u32,
     pub update: u64,
     /// Env steps trained on.
@@ -38,8 +43,10 @@ pub struct Counters {
     pub episodes: u64,
     pub dropped_sequences: u64,
     pub skipped_minibatches: u64,
-    /// Each took its own block of seeds.
-    pub assignments: u64,
+    pub invalid_values: u64,
+    pub env_failures: u64,
+    /// How many have been handed to envs, or passed over.
+    pub seeds: u64,
     pub schedule: ScheduleAnchor,
     /// Return and length, oldest first.
     pub recent_episodes: VecDeque<(f64, u64)>,
@@ -61,7 +68,8 @@ struct State {
     /// TOML, since JSON could not hold every keyword argument.
     config: String,
     spaces: Spaces,
-    scenes: Vec<String>,
+    scenes: Vec<Scene>,
+    fingerprints: Fingerprints,
     counters: Counters,
 }
 
@@ -71,6 +79,7 @@ impl Checkpoint {
             config: self.config.to_toml(),
             spaces: self.spaces.clone(),
             scenes: self.scenes.clone(),
+            fingerprints: self.fingerprints.clone(),
             counters: self.counters.clone(),
         })
         .to_string();
@@ -117,8 +126,15 @@ impl Checkpoint {
         if checksum(state, &arrays) != crc32 {
             return Err("its checksum is wrong".into());
         }
-        let State { config, spaces, scenes, counters } = serde_json::from_str(state)?;
-        Ok(Self { config: Config::parse(&config, &[])?, spaces, scenes, counters, arrays })
+        let State { config, spaces, scenes, fingerprints, counters } = serde_json::from_str(state)?;
+        Ok(Self {
+            config: Config::parse(&config, &[])?,
+            spaces,
+            scenes,
+            fingerprints,
+            counters,
+            arrays,
+        })
     }
 }
 

@@ -21,6 +21,8 @@ pub struct Metrics {
     pub episode_length: Option<f64>,
     pub dropped_sequences: u64,
     pub skipped_minibatches: u64,
+    pub invalid_values: u64,
+    pub env_failures: u64,
     /// Absent where a finished run was started again, and had nothing to do.
     #[serde(flatten)]
     pub latest: Option<UpdateMetrics>,
@@ -41,6 +43,8 @@ impl Metrics {
             episode_length: mean(|&(_, length)| length as f64),
             dropped_sequences: counters.dropped_sequences,
             skipped_minibatches: counters.skipped_minibatches,
+            invalid_values: counters.invalid_values,
+            env_failures: counters.env_failures,
             latest,
         }
     }
@@ -50,6 +54,7 @@ impl Metrics {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct UpdateMetrics {
     pub steps_per_second: f32,
+    pub actors: usize,
     pub lag: f32,
     pub learning_rate: f32,
     pub policy_loss: f32,

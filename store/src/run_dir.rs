@@ -1,5 +1,6 @@
 //! The files of a run, and the lock that gives them one writer.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ const LOCK: &str = "troupe.lock";
 const ADDRESS: &str = "learner.json";
 const CONFIG: &str = "config.toml";
 const METRICS: &str = "metrics.jsonl";
+const SCENES: &str = "steps-by-scene.json";
 const CHECKPOINTS: &str = "checkpoints";
 
 /// Where a run's learner listens. A killed learner leaves its own behind, hence the pid.
@@ -41,7 +43,7 @@ impl RunDir {
         let marker = path.join(FORMAT_FILE);
         if marker.exists() {
             check_format(&marker, &fs::read_to_string(&marker).map_err(cannot("read", &marker))?)?;
-        } else if let Some(file) = [CONFIG, METRICS, ADDRESS]
+        } else if let Some(file) = [CONFIG, METRICS, ADDRESS, SCENES]
             .map(|name| path.join(name))
             .into_iter()
             .find(|file| file.exists())
@@ -77,6 +79,16 @@ impl RunDir {
         write_atomically(&self.path.join(CONFIG), config.to_toml().as_bytes())
     }
 
+    pub fn write_steps_by_scene(&self, steps: &BTreeMap<String, u64>) -> Result<(), StoreError> {
+        let text = format!("{:#}\n", serde_json::json!(steps));
+        write_atomically(&self.path.join(SCENES), text.as_bytes())
+    }
+
+    /// Changes whenever the run makes progress. It needs no lock.
+    pub fn metrics_bytes(path: &Path) -> u64 {
+        fs::metadata(path.join(METRICS)).map_or(0, |file| file.len())
+    }
+
     /// For a run that carries on after `update`.
     pub fn open_metrics(&self, update: u64) -> Result<MetricsFile, StoreError> {
         MetricsFile::open(self.path.join(METRICS), update)
@@ -100,7 +112,7 @@ impl RunDir {
                 }
             }
         }
-        let has_metrics = fs::metadata(self.path.join(METRICS)).is_ok_and(|file| file.len() > 0);
+        let has_metrics = Self::metrics_bytes(&self.path) > 0;
         match damaged.into_iter().next() {
             Some((_, error)) => Err(error),
             None if has_metrics => Err(StoreError::NoCheckpoint(self.path.clone())),

@@ -2,6 +2,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use troupe_common::config::Config;
+use troupe_common::scenes::Scene;
 use troupe_common::schema::{SpaceTrees, Spaces};
 use troupe_common::space::{Array, DType, Leaf};
 use troupe_common::tree::Tree;
@@ -13,7 +14,8 @@ fn checkpoint(step: u64) -> Checkpoint {
     Checkpoint {
         config: Config::parse("env.id = 'Any-v0'\noutput.keep_checkpoints = 2", &[]).unwrap(),
         spaces: Spaces::try_from(SpaceTrees { observation: choice(), action: choice() }).unwrap(),
-        scenes: vec!["salle à manger".into()],
+        scenes: vec![Scene { id: 0, name: "salle à manger".into(), episodes: 3 }],
+        fingerprints: [("module rooms".into(), "0a1b".into())].into(),
         counters: Counters { step, seconds: 0.1 + 0.2, ..Default::default() },
         arrays: [("weights".to_owned(), array)].into(),
     }

@@ -1,35 +1,17 @@
 use std::rc::Rc;
 
-use rand::SeedableRng;
-use tch::Device;
-use troupe_actor::collector::Collector;
-use troupe_actor::policies::{Policies, Snapshot};
-use troupe_actor::shard::Shard;
-use troupe_common::rollout::{Outcome, Rollout, Version, Weights};
+use troupe_actor::policies::Snapshot;
+use troupe_common::rollout::{Outcome, Rollout};
 use troupe_policy::host::to_vec;
-use troupe_policy::{Policy, Rng};
 
-use crate::{ASSIGNMENT, config, hosts, sizes};
+use crate::{ASSIGNMENT, Harness, setup, start};
 
 const STEPS: usize = 5;
 
 /// Three rollouts in a row of one env, whose episodes last 1, 2, 3, 4, 1, ... steps.
 fn collect() -> (Vec<Rollout>, Rc<Snapshot>) {
-    let config = config("factory = 'counting:Counting'");
-    let mut hosts = hosts(&config);
-    let shard = hosts.build(&ASSIGNMENT, sizes(1)).unwrap();
-    let policy = Policy::new(&config.network, shard.spaces(), Device::Cpu).unwrap();
-    policy.parameters().initialize(&mut Rng::seed_from_u64(0));
-    let data = bytemuck::pod_collect_to_vec(&to_vec::<f32>(&policy.parameters().flat())).into();
-    let snapshot = Policies::new(config.network, shard.spaces().clone(), Device::Cpu)
-        .load(&Weights { version: Version::default(), data })
-        .unwrap();
-    let mut collector = Collector::new(shard, STEPS, 0);
-    let rollout = |_| {
-        collector.start(0, snapshot.clone()).unwrap();
-        std::iter::repeat_with(|| collector.advance().unwrap()).flatten().next().unwrap().1
-    };
-    ((0..3).map(rollout).collect(), snapshot)
+    let mut harness = Harness::new(start(setup("factory = 'counting:Counting'", 1)), &ASSIGNMENT);
+    ((0..3).map(|_| harness.rollout(STEPS)).collect(), harness.snapshot)
 }
 
 #[test]

@@ -2,7 +2,10 @@
 
 import ctypes
 import os
+import signal
+import subprocess
 import sys
+import time
 
 import gymnasium
 import numpy as np
@@ -54,8 +57,56 @@ class Counting(gymnasium.Env):
     def leave(self, _):
         os._exit(3)
 
+    def hang(self, _):
+        time.sleep(600)
+
+    def signals(self, _):
+        self.fault = None
+        for name in ("HUP", "INT", "TERM", "USR1", "USR2"):
+            os.kill(os.getpid(), getattr(signal, f"SIG{name}"))
+        # A simulator must still be able to end its own children.
+        child = subprocess.Popen(["sleep", "600"])
+        child.terminate()
+        assert child.wait() == -signal.SIGTERM
+
+    def blur(self, observation):
+        observation["last"] = (5, np.full((2, 2), 0.5))
+
     def misshape(self, observation):
         observation["where"] = 1.0
+
+
+class Rooms(gymnasium.Env):
+    """Shows its seed and its steps so far. Episodes last four steps, and take its scenes in turn."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Box(0, 1e6, (2,))
+
+    def __init__(self, scenes, seed, spoil=None):
+        self.rooms, self.seed, self.steps = scenes, seed, 0
+        self.spoil = spoil if seed == 100 else None
+        assert "unbuildable" not in scenes
+
+    def reset(self, *, seed=None, options=None):
+        room = self.rooms[self.steps // 4 % len(self.rooms)]
+        assert room != "unloadable"
+        return np.array([self.seed, self.steps], np.float32), {"scene": room}
+
+    def step(self, action):
+        self.steps += 1
+        observation, reward = np.array([self.seed, self.steps], np.float32), 1.0
+        if self.spoil == "crash" and self.steps == 6:
+            os._exit(1)
+        if self.spoil == "reward" and self.steps == 6:
+            reward = np.inf
+        if (self.spoil, self.steps) in [("observation", 6), ("final", 8)]:
+            observation[1] = np.nan
+        return observation, reward, False, self.steps % 4 == 0, {}
+
+
+class TellableRooms(Rooms):
+    def set_scenes(self, scenes):
+        self.rooms = scenes
 
 
 def vector(num_envs, mode):
@@ -66,6 +117,16 @@ def vector(num_envs, mode):
     # Gymnasium's own same-step mode keeps the final observation by reference.
     makers = [lambda: Copying(Counting())] * num_envs
     return gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=mode)
+
+
+def cartpole(state):
+    class FromState(gymnasium.Wrapper):
+        def reset(self, **arguments):
+            result = self.env.reset(**arguments)
+            self.unwrapped.state = np.array(state)
+            return result
+
+    return FromState(gymnasium.make("CartPole-v1"))
 
 
 def pair():

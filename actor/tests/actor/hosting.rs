@@ -1,8 +1,9 @@
 use bytes::Bytes;
-use troupe_actor::shard::Shard;
 use troupe_common::rollout::Outcome;
 
-use crate::{ASSIGNMENT, ENVS, config, hosts, sizes};
+use crate::{ASSIGNMENT, setup, start};
+
+const ENVS: usize = 4;
 
 /// An observation is its `where` leaf: seed, episode and step.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,15 +20,20 @@ fn places(leaves: &[&[u8]]) -> Vec<[f32; 3]> {
 
 /// Each env's first ten, with action 1, which the env knows as 6.
 fn transitions(env: &str) -> anyhow::Result<Vec<Vec<Transition>>> {
-    let mut hosts = hosts(&config(env));
-    let mut shard = hosts.build(&ASSIGNMENT, sizes(ENVS))?;
+    let mut setup = setup(env, ENVS);
+    setup.sizes.min_groups = 2;
+    let mut shard = start(setup);
+    shard.build(&ASSIGNMENT)?;
     let mut all = Vec::new();
     for (group, envs) in shard.groups().to_vec().into_iter().enumerate() {
         let mut lists = vec![Vec::new(); envs];
         for _ in 0..20 {
             let from = places(&shard.view(group).observations);
-            shard.begin_step(group, &vec![1; envs])?;
+            shard.begin_step(group, &vec![1; envs]);
             shard.finish_step(group)?;
+            if shard.has_failed() {
+                anyhow::bail!(shard.take_fault()?.message);
+            }
             let view = shard.view(group);
             for (env, &outcome) in view.outcomes.iter().enumerate() {
                 let next =
@@ -82,11 +88,19 @@ fn an_envs_own_input_and_output_cannot_reach_the_channel() {
 }
 
 #[test]
+fn a_worker_ignores_the_signals_of_terminals_and_schedulers() {
+    let env = "factory = 'counting:Counting'\nkwargs.fault = 'signals'";
+    assert_eq!(transitions(env).unwrap(), expected());
+}
+
+#[test]
 fn a_failing_env_is_named_with_its_cause() {
     for (fault, parts) in [
         ("divide", &["env 0 failed in step", "counting.py", "in divide", "ZeroDivisionError"][..]),
         ("misshape", &["`observation.where` has shape (), but its space says (3,)"]),
-        ("segfault", &["SIGSEGV"]),
+        ("blur", &["`observation.last[1]` holds 0.5, but its space's dtype is uint8"]),
+        ("segfault", &["env 0 failed in step", "SIGSEGV"]),
+        ("hang", &["env 0 failed in step", "`limits.step_seconds`"]),
         ("leave", &["exit status: 3"]),
     ] {
         let env = format!("factory = 'counting:Counting'\nkwargs.fault = '{fault}'");
@@ -97,8 +111,8 @@ fn a_failing_env_is_named_with_its_cause() {
 
 #[test]
 fn a_nested_observation_arrives_leaf_by_leaf_and_unflattens() {
-    let mut hosts = hosts(&config("factory = 'counting:Counting'"));
-    let shard = hosts.build(&ASSIGNMENT, sizes(1)).unwrap();
+    let mut shard = start(setup("factory = 'counting:Counting'", 1));
+    shard.build(&ASSIGNMENT).unwrap();
     let leaves: Vec<_> =
         shard.view(0).observations.into_iter().map(Bytes::copy_from_slice).collect();
     let tree = shard.spaces().observation().unflatten(&leaves, &[1]).unwrap();

@@ -2,29 +2,75 @@
 
 mod collecting;
 mod hosting;
+mod native;
+mod rebuilding;
 
+use std::rc::Rc;
+
+use rand::SeedableRng;
+use tch::Device;
 use troupe_actor::Interrupt;
-use troupe_actor::python::{HostOptions, Hosts, Sizes};
-use troupe_common::config::Config;
+use troupe_actor::collector::Collector;
+use troupe_actor::envs::{Setup, Shard, Sizes, Source};
+use troupe_actor::policies::{Policies, Snapshot};
+use troupe_common::config::{Config, LimitsConfig, NetworkConfig, SceneOrder};
+use troupe_common::rollout::{Rollout, Version, Weights};
 use troupe_common::scenes::Assignment;
+use troupe_policy::host::to_vec;
+use troupe_policy::{Policy, Rng};
 
-const ENVS: usize = 4;
 const ASSIGNMENT: Assignment =
     Assignment { id: 0, scenes: Vec::new(), first_index: 0, first_seed: 100 };
 
 /// `env` is the rest of the config's table of that name.
-fn config(env: &str) -> Config {
+fn setup(env: &str, envs: usize) -> Setup {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/actor");
-    Config::parse(&format!("[env]\npath = {folder:?}\n{env}"), &[]).unwrap()
-}
-
-fn sizes(envs: usize) -> Sizes {
-    Sizes { envs, max_group: 64, min_groups: 2 }
-}
-
-fn hosts(config: &Config) -> Hosts {
     let python = std::env::var("TROUPE_TEST_PYTHON").unwrap_or(env!("TROUPE_VENV_PYTHON").into());
-    let options =
-        HostOptions { python: python.into(), processes: 2, device: "cpu".into(), data_root: None };
-    Hosts::start(&config.env, &options, &Interrupt::default()).unwrap()
+    Setup {
+        env: Config::parse(&format!("[env]\npath = {folder:?}\n{env}"), &[]).unwrap().env,
+        python: Some(python.into()),
+        data_root: None,
+        workers: 2,
+        devices: Vec::new(),
+        sizes: Sizes { envs, max_group: 64, min_groups: 1 },
+        order: SceneOrder::Given,
+        limits: LimitsConfig { step_seconds: 2.0, ..Default::default() },
+    }
+}
+
+fn start(setup: Setup) -> Shard {
+    let source = Source::of(&setup).unwrap();
+    Shard::start(setup, source, &Interrupt::default()).unwrap()
+}
+
+/// Collects from a shard's first group, under a new policy.
+struct Harness {
+    collector: Collector,
+    snapshot: Rc<Snapshot>,
+}
+
+impl Harness {
+    fn new(shard: Shard, assignment: &Assignment) -> Self {
+        let mut collector = Collector::new(shard);
+        collector.build(assignment).unwrap();
+        let (network, spaces) = (NetworkConfig::default(), collector.shard().spaces().clone());
+        let policy = Policy::new(&network, &spaces, Device::Cpu).unwrap();
+        policy.parameters().initialize(&mut Rng::seed_from_u64(0));
+        // The value head starts at zero, which would make every value agree.
+        let weights = policy.parameters().flat() + 0.01;
+        let data = bytemuck::pod_collect_to_vec(&to_vec::<f32>(&weights)).into();
+        let weights = Weights { version: Version::default(), data };
+        let snapshot = Policies::new(network, spaces, Device::Cpu).load(&weights).unwrap();
+        Self { collector, snapshot }
+    }
+
+    fn rollout(&mut self, steps: usize) -> Rollout {
+        self.collector.start(0, self.snapshot.clone(), steps);
+        std::iter::repeat_with(|| self.collector.advance().unwrap()).flatten().next().unwrap().1
+    }
+}
+
+/// One env's part of a column.
+fn of_env<T: Clone>(column: &[T], rollout: &Rollout, env: usize) -> Vec<T> {
+    column[env..].iter().step_by(rollout.envs).cloned().collect()
 }

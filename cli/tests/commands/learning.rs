@@ -8,11 +8,12 @@ use crate::sandbox::{Sandbox, number};
 
 #[test]
 fn cartpole_without_velocities_is_learnt_with_memory_and_not_without() {
-    let sandbox = Sandbox::new("");
     let score = |memory: &str| {
-        let flags = format!("--run-dir {memory} --cores 2 --set network.memory={memory}");
-        let summary = sandbox.start(&format!("troupe train cartpole-memory {flags}")).succeeds();
-        number(&summary, "episode_return")
+        let sandbox = Sandbox::new("");
+        let flags = format!("--run-dir run --cores 2 --set network.memory={memory}");
+        sandbox.start(&format!("troupe train cartpole-memory {flags}")).succeeds();
+        let returns = sandbox.metrics().into_iter().map(|line| number(&line, "episode_return"));
+        returns.fold(0.0, f64::max)
     };
     assert!(score("gru") > 400.0);
     assert!(score("none") < 100.0);

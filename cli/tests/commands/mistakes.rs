@@ -20,6 +20,9 @@ fn a_mistake_is_named_and_the_corrected_command_then_runs() {
         ("--set env.id=Pendulum-v1", "actions must be Discrete"),
         ("--set env.id=minigrid:MiniGrid-Empty-5x5-v0", "`observation.mission` is a MissionSpace"),
         ("--set device=cuda:99", "`cuda:99`"),
+        ("--set env.path=nowhere", "there is no folder"),
+        ("--set env.id=troupe:Pole", "the only built-in env"),
+        ("--python .", "is a folder"),
         ("--python no/such/python", "cannot run no/such/python"),
         (&format!("--listen {}", taken.local_addr().unwrap()), "Address already in use"),
     ] {
@@ -37,6 +40,7 @@ fn a_wrong_path_or_name_is_named() {
     sandbox.start("troupe-actor --learner nowhere").fails_with("not of the form HOST:PORT");
     for (env, message) in [
         ("factory = 'task:Steady'", "there is no module 'task'"),
+        ("factory = 'tasks.py:Steady'", "leave out the .py"),
         ("factory = 'tasks:Stedy'", "has no function or class 'Stedy'"),
         ("factory = 'tasks:Levels'\nscenes = ['FourRoms']", "the nearest is \"FourRooms\""),
         ("factory = 'tasks:crowd'", "makes 100 envs at a time, but this actor is to run 64"),
@@ -49,7 +53,7 @@ fn a_wrong_path_or_name_is_named() {
 #[test]
 fn an_envs_exception_comes_with_its_traceback() {
     let sandbox = Sandbox::new("env.factory = 'tasks:Raising'");
-    let mut train = sandbox.train("");
+    let mut train = sandbox.train("--set limits.failures=3");
     train.fails_with("ValueError: the simulator broke");
     assert!(train.log().contains("tasks.py\", line"));
 }

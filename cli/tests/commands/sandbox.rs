@@ -1,17 +1,23 @@
 //! A temporary folder in which to run the commands, with an empty environment.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, kill_process_group, prlimit};
 use serde_json::Value;
 use troupe_store::Address;
 
 /// Only a hang comes near it.
 const TIME_LIMIT: Duration = Duration::from_secs(180);
+
+/// Eight scenes on a batch that two actors of four envs fill, with a short lease.
+pub const ROOMS: &str = "steps = 1e12\nenv.factory = 'tasks:Rooms'\nfleet.envs = 4\nppo.batch = 8\n\
+    limits.lease_seconds = 3\noutput.checkpoint_seconds = 0.2\n";
 
 pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + TIME_LIMIT;
@@ -41,6 +47,10 @@ impl Sandbox {
 
     /// `line` is split at spaces. The process leads its own group, as a shell's job does.
     pub fn start(&self, line: &str) -> Process {
+        self.start_with(line, &[])
+    }
+
+    pub fn start_with(&self, line: &str, variables: &[(&str, &str)]) -> Process {
         let mut words = line.split_whitespace();
         let program = Path::new(env!("CARGO_BIN_EXE_troupe")).with_file_name(words.next().unwrap());
         let [stdout, stderr] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
@@ -48,6 +58,7 @@ impl Sandbox {
             .args(words)
             .current_dir(self.0.path())
             .env_clear()
+            .envs(variables.iter().copied())
             .stdin(Stdio::null())
             .stdout(File::create(&stdout).unwrap())
             .stderr(File::create(&stderr).unwrap())
@@ -62,12 +73,61 @@ impl Sandbox {
         self.start(&format!("troupe train task.toml --run-dir run --cores 2 {flags}"))
     }
 
+    /// Starts `troupe-learner` on `task.toml`, and waits until it listens.
+    pub fn learner(&self, flags: &str) -> Process {
+        let mut learner = self.start(&format!(
+            "troupe-learner task.toml --run-dir run --cores 1 --listen 127.0.0.1:0 {flags}"
+        ));
+        wait_for("the learner to listen", || {
+            let is_listening =
+                Address::read(&self.path("run")).is_some_and(|a| a.pid == learner.id());
+            (is_listening || !learner.is_running()).then_some(())
+        });
+        learner
+    }
+
+    /// Starts a `troupe-actor` that connects straight to the learner.
+    pub fn actor(&self, flags: &str) -> Process {
+        self.actor_at(self.learner_address().address, flags)
+    }
+
+    pub fn actor_at(&self, address: SocketAddr, flags: &str) -> Process {
+        self.start(&format!("troupe-actor --learner {address} --cores 1 {flags}"))
+    }
+
+    /// Waits for a line of metrics, after those that there are now, with this many actors.
+    pub fn wait_for_actors(&self, count: usize) {
+        let known = self.metrics().len();
+        let has_count = |line: &Value| line["actors"] == count;
+        wait_for("the fleet", || self.metrics().iter().skip(known).any(has_count).then_some(()));
+    }
+
+    /// Waits until every scene has been trained on for more than any backlog could account for.
+    pub fn wait_for_every_scene(&self) {
+        let steps = || {
+            let text = fs::read(self.path("run/steps-by-scene.json")).ok()?;
+            serde_json::from_slice::<BTreeMap<String, u64>>(&text).ok()
+        };
+        let before = wait_for("a checkpoint", steps);
+        let has_grown = |(name, now): (&String, &u64)| *now > before[name] + 2000;
+        wait_for("every scene", || steps()?.iter().all(has_grown).then_some(()));
+    }
+
+    /// What `tasks.Rooms` wrote down as each env was made.
+    pub fn envs_made(&self) -> Vec<Value> {
+        self.json_lines("made.jsonl")
+    }
+
     pub fn learner_address(&self) -> Address {
         wait_for("the learner to listen", || Address::read(&self.path("run")))
     }
 
     pub fn metrics(&self) -> Vec<Value> {
-        let text = fs::read_to_string(self.path("run/metrics.jsonl")).unwrap_or_default();
+        self.json_lines("run/metrics.jsonl")
+    }
+
+    fn json_lines(&self, name: &str) -> Vec<Value> {
+        let text = fs::read_to_string(self.path(name)).unwrap_or_default();
         text.lines().map_while(|line| serde_json::from_str(line).ok()).collect()
     }
 
@@ -95,6 +155,28 @@ pub struct Process {
 impl Process {
     pub fn log(&self) -> String {
         fs::read_to_string(&self.stderr).unwrap()
+    }
+
+    pub fn wait_for_log(&self, text: &str) {
+        wait_for(text, || self.log().contains(text).then_some(()));
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// A field of /proc/PID/status, such as `VmRSS`.
+    pub fn memory_bytes(&self, field: &str) -> u64 {
+        memory_bytes(Path::new(&format!("/proc/{}", self.id())), field)
+    }
+
+    pub fn limit(&self, resource: Resource, most: u64) {
+        let limit = Rlimit { current: Some(most), maximum: Some(most) };
+        prlimit(Some(Pid::from_child(&self.child)), resource, limit).unwrap();
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -137,6 +219,13 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// `process` is its folder in /proc.
+pub fn memory_bytes(process: &Path, field: &str) -> u64 {
+    let status = fs::read_to_string(process.join("status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1024
 }
 
 pub fn number(record: &Value, key: &str) -> f64 {

@@ -1,5 +1,6 @@
 """Envs for the tests of whole runs."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -65,6 +66,96 @@ class Pixels(Steady):
 
     def step(self, action):
         return self.observation, float(action == self.side), True, False, {}
+
+
+class Tallied(Steady):
+    """Writes down how many steps the envs of its process took."""
+
+    steps = 0
+
+    def step(self, action):
+        Tallied.steps += 1
+        return super().step(action)
+
+    def close(self):
+        Path("steps-taken").write_text(str(Tallied.steps))
+
+
+class Wide(Steady):
+    """128 KiB to an observation."""
+
+    observation_space = spaces.Box(0, 1, (32768,))
+    observation = np.linspace(0, 1, 32768, dtype=np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation, {}
+
+    def step(self, action):
+        return self.observation, 1.0, False, False, {}
+
+
+class Rooms(Steady):
+    """Plays its scenes in turn, for ten steps each, and can be made to go wrong.
+
+    `fault` strikes in `scene`, or in any. The devices "slow" and "broken" stand for such hosts.
+    """
+
+    scenes = {
+        "attic": 10,
+        "bath": 20,
+        "cellar": 30,
+        "den": 40,
+        "entry": 50,
+        "flat": 60,
+        "garage": 70,
+        "hall": 80,
+    }
+    version = os.environ.get("ROOMS_VERSION", "1")
+
+    def __init__(self, scenes, seed, index, device, fault="", scene=None, once=False, reward=1.0):
+        self.rooms, self.index, self.device, self.episodes = scenes, index, device, 0
+        self.fault, self.faulty_room, self.once, self.reward = fault, scene, once, reward
+        with open("made.jsonl", "a") as made:
+            made.write(json.dumps({"seed": seed, "device": device, "actor": os.getppid()}) + "\n")
+        if fault == "raise in build" and scene in scenes:
+            raise FileNotFoundError("a mesh is missing")
+        if fault == "load slowly" and index == 0:
+            time.sleep(4)
+
+    def reset(self, *, seed=None, options=None):
+        self.room, self.steps = self.rooms[self.episodes % len(self.rooms)], 0
+        self.episodes += 1
+        if self.strikes("segfault in reset"):
+            ctypes.string_at(0)
+        if self.index == 0 and self.episodes == 3 and self.strikes("load slowly"):
+            time.sleep(4)
+        return np.ones(1, np.float32), {"scene": self.room}
+
+    def step(self, action):
+        self.steps += 1
+        observation, reward = np.ones(1, np.float32), self.reward
+        if self.device == "slow":
+            time.sleep(0.01)
+        if self.steps == 5:
+            if self.device == "broken" or self.strikes("raise"):
+                raise ValueError("the simulator broke")
+            if self.strikes("segfault"):
+                ctypes.string_at(0)
+            if self.strikes("hang"):
+                time.sleep(600)
+            if self.strikes("nan observation"):
+                observation[0] = np.nan
+            if self.strikes("infinite reward"):
+                reward = np.inf
+        return observation, reward, self.steps == 10, False, {}
+
+    def strikes(self, fault):
+        if fault != self.fault or self.faulty_room not in (None, self.room):
+            return False
+        if self.once and Path("struck").exists():
+            return False
+        Path("struck").write_text(str(self.index))
+        return True
 
 
 class Levels(gymnasium.Env):

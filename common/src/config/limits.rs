@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use super::{Config, ConfigError, EnvConfig};
-use crate::MAX_ENVS_PER_ACTOR;
+use crate::{MAX_ACTORS, MAX_ENVS_PER_ACTOR};
 
 const MAX_WIDTH: usize = 8192;
 const MAX_PROCESSES: usize = 1024;
@@ -13,7 +13,7 @@ const MAX_SECONDS: f64 = 1e9;
 
 impl Config {
     pub(super) fn check_limits(&self) -> Result<(), ConfigError> {
-        let Config { network, ppo, fleet, output, .. } = self;
+        let Config { network, ppo, fleet, limits, output, .. } = self;
         self.env.check()?;
         within("steps", self.steps, 1..=i64::MAX as u64)?;
         within("seconds", self.seconds, 0.001..=MAX_SECONDS)?;
@@ -53,8 +53,21 @@ impl Config {
                 fleet.envs
             ),
         )?;
-        within("fleet.workers", fleet.workers, 1..=MAX_PROCESSES)?;
+        within("fleet.workers", fleet.workers, 0..=MAX_PROCESSES)?;
         within("fleet.learner_threads", fleet.learner_threads, 1..=MAX_PROCESSES)?;
+        require(
+            "fleet.lockstep",
+            !fleet.lockstep || (fleet.actors.is_some() && self.seconds.is_none()),
+            "this needs `fleet.actors`, and a budget of `steps` alone",
+        )?;
+
+        within("limits.lease_seconds", [limits.lease_seconds], 1.0..=86_400.0)?;
+        within("limits.build_seconds", [limits.build_seconds], 0.1..=f64::INFINITY)?;
+        within("limits.reset_seconds", [limits.reset_seconds], 0.1..=f64::INFINITY)?;
+        within("limits.step_seconds", [limits.step_seconds], 0.1..=f64::INFINITY)?;
+        within("limits.update_seconds", [limits.update_seconds], 0.1..=f64::INFINITY)?;
+        within("limits.failures", [limits.failures], 1..=1_000_000_000)?;
+        within("limits.actors", [limits.actors], actors..=MAX_ACTORS)?;
 
         within("output.checkpoint_seconds", [output.checkpoint_seconds], 0.0..=MAX_SECONDS)?;
         within("output.keep_checkpoints", [output.keep_checkpoints], 1..=1_000_000)?;

@@ -31,6 +31,7 @@ pub struct Config {
     pub network: NetworkConfig,
     pub ppo: PpoConfig,
     pub fleet: FleetConfig,
+    pub limits: LimitsConfig,
     pub output: OutputConfig,
 }
 
@@ -164,12 +165,27 @@ pub struct FleetConfig {
     pub envs: usize,
     /// How many actors `troupe train` starts. Unset, it follows the cores.
     pub actors: Option<usize>,
-    /// Python processes in each actor. Unset, it follows the actor's cores.
+    /// Python processes, or threads for a native env, in each actor. Unset, it follows the actor's cores.
     pub workers: Option<usize>,
     /// The learner's compute threads. Unset, it follows the cores.
     pub learner_threads: Option<usize>,
     /// Where actors run inference, unless their own `--device` says otherwise.
     pub device: DeviceChoice,
+    /// For simulators, dealt round-robin. Unset, they are told the device of inference.
+    pub env_devices: Option<Vec<String>>,
+    pub scene_order: SceneOrder,
+    /// Whether having fewer scenes than envs is an error.
+    pub strict_scenes: bool,
+    /// A fixed fleet with no lag, which gives the same weights every time.
+    pub lockstep: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SceneOrder {
+    Shuffled,
+    Given,
+    Balanced,
 }
 
 impl Default for FleetConfig {
@@ -180,6 +196,41 @@ impl Default for FleetConfig {
             workers: None,
             learner_threads: None,
             device: DeviceChoice::Cpu,
+            env_devices: None,
+            scene_order: SceneOrder::Shuffled,
+            strict_scenes: false,
+            lockstep: false,
+        }
+    }
+}
+
+/// When something counts as having failed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LimitsConfig {
+    /// A silent actor's scenes move within this time.
+    pub lease_seconds: f64,
+    /// Each is for one call of one env.
+    pub build_seconds: f64,
+    pub reset_seconds: f64,
+    pub step_seconds: f64,
+    /// For one update, with its checkpoint.
+    pub update_seconds: f64,
+    /// Of an actor's envs, before it is ejected.
+    pub failures: u64,
+    pub actors: usize,
+}
+
+impl Default for LimitsConfig {
+    fn default() -> Self {
+        Self {
+            lease_seconds: 20.0,
+            build_seconds: 1800.0,
+            reset_seconds: 600.0,
+            step_seconds: 60.0,
+            update_seconds: 3600.0,
+            failures: 10,
+            actors: 1024,
         }
     }
 }

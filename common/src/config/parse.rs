@@ -29,10 +29,13 @@ impl Config {
         let mut config: Config =
             serde_path_to_error::deserialize(table).map_err(|error| ConfigError::Value {
                 key: error.path().to_string(),
-                problem: error.inner().message().to_owned(),
+                problem: in_plain_words(error.inner().message()),
             })?;
         if config.steps.is_none() && config.seconds.is_none() {
             config.steps = Some(DEFAULT_STEPS);
+        }
+        if config.fleet.lockstep {
+            config.ppo.max_lag = 0;
         }
         config.check_limits()?;
         Ok(config)
@@ -50,6 +53,13 @@ impl Config {
             })
             .collect()
     }
+}
+
+/// serde names Rust's types.
+fn in_plain_words(message: &str) -> String {
+    let whole = "expected a whole number, 0 or more";
+    let message = message.replace("expected usize", whole).replace("expected u64", whole);
+    message.replace("expected f64", "expected a number")
 }
 
 fn apply(mut table: &mut Table, assignment: &str) -> Option<()> {

@@ -1,10 +1,13 @@
 //! The small messages of the control stream.
 
+use std::collections::BTreeMap;
+
 use troupe_proto::v1 as proto;
 
-use super::WireError;
+use super::{WireError, decode_spaces, encode_space};
 use crate::rollout::{Credit, Version};
 use crate::scenes::{Assignment, Scene};
+use crate::schema::Spaces;
 
 impl From<Version> for proto::Version {
     fn from(Version { start, update }: Version) -> Self {
@@ -39,26 +42,73 @@ impl TryFrom<proto::Credit> for Credit {
     }
 }
 
+impl From<Scene> for proto::Scene {
+    fn from(Scene { id, name, episodes }: Scene) -> Self {
+        Self { id, name, episodes }
+    }
+}
+
+impl From<proto::Scene> for Scene {
+    fn from(proto::Scene { id, name, episodes }: proto::Scene) -> Self {
+        Self { id, name, episodes }
+    }
+}
+
 impl From<Assignment> for proto::Assignment {
-    fn from(assignment: Assignment) -> Self {
-        let scenes = assignment.scenes.into_iter();
-        Self {
-            id: assignment.id,
-            scenes: scenes.map(|Scene { id, name }| proto::Scene { id, name }).collect(),
-            first_index: assignment.first_index,
-            first_seed: assignment.first_seed,
-        }
+    fn from(Assignment { id, scenes, first_index, first_seed }: Assignment) -> Self {
+        Self { id, scenes: scenes.into_iter().map(Into::into).collect(), first_index, first_seed }
     }
 }
 
 impl From<proto::Assignment> for Assignment {
-    fn from(assignment: proto::Assignment) -> Self {
-        let scenes = assignment.scenes.into_iter();
+    fn from(proto::Assignment { id, scenes, first_index, first_seed }: proto::Assignment) -> Self {
+        Self { id, scenes: scenes.into_iter().map(Into::into).collect(), first_index, first_seed }
+    }
+}
+
+/// What an actor has built for an assignment.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ready {
+    pub assignment: u64,
+    pub spaces: Spaces,
+    /// The number of envs in each.
+    pub groups: Vec<usize>,
+    pub fingerprints: Fingerprints,
+    /// For each env, unless unknown.
+    pub episodes: Vec<u64>,
+}
+
+/// Digests of an env's code and data, by what they are of.
+pub type Fingerprints = BTreeMap<String, String>;
+
+impl From<Ready> for proto::Ready {
+    fn from(ready: Ready) -> Self {
         Self {
-            id: assignment.id,
-            scenes: scenes.map(|proto::Scene { id, name }| Scene { id, name }).collect(),
-            first_index: assignment.first_index,
-            first_seed: assignment.first_seed,
+            assignment: ready.assignment,
+            observation_space: Some(encode_space(ready.spaces.observation().tree())),
+            action_space: Some(encode_space(ready.spaces.action().tree())),
+            groups: ready.groups.iter().map(|&envs| envs as u32).collect(),
+            fingerprints: ready.fingerprints,
+            episodes: ready.episodes,
         }
+    }
+}
+
+impl TryFrom<proto::Ready> for Ready {
+    type Error = WireError;
+
+    fn try_from(ready: proto::Ready) -> Result<Self, WireError> {
+        let groups: Vec<_> = ready.groups.iter().map(|&envs| envs as usize).collect();
+        let has_counts = [0, groups.iter().sum()].contains(&ready.episodes.len());
+        if groups.is_empty() || groups.contains(&0) || !has_counts {
+            return Err(WireError::Invalid("Ready's groups are empty, or do not add up".into()));
+        }
+        Ok(Self {
+            assignment: ready.assignment,
+            spaces: decode_spaces(&ready)?,
+            groups,
+            fingerprints: ready.fingerprints,
+            episodes: ready.episodes,
+        })
     }
 }

@@ -6,11 +6,24 @@ mod rollout;
 mod space;
 mod weights;
 
+pub use control::{Fingerprints, Ready};
 pub use rollout::RolloutFormat;
 pub use space::{decode_spaces, encode_space};
 pub use weights::{WeightsAssembler, weights_chunks};
 
 use crate::schema::SchemaError;
+
+/// Enough for a deep traceback.
+const MAX_TEXT_BYTES: usize = 20_000;
+
+/// A peer's text, made safe for a terminal and a log. If it is too long its middle goes, as a
+/// traceback ends with the cause.
+pub fn printable(text: &str) -> String {
+    let start = text.floor_char_boundary(MAX_TEXT_BYTES / 2);
+    let end = text.ceil_char_boundary(text.len().saturating_sub(MAX_TEXT_BYTES / 2));
+    let kept = [&text[..start], if end > start { " ... " } else { "" }, &text[start.max(end)..]];
+    kept.concat().replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum WireError {

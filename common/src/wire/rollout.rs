@@ -4,9 +4,9 @@ use bytemuck::{CheckedBitPattern, NoUninit, Pod};
 use bytes::Bytes;
 use troupe_proto::{MAX_ROLLOUT_BYTES, v1 as proto};
 
-use super::WireError;
+use super::{WireError, printable};
 use crate::config::Config;
-use crate::rollout::{Episode, Rollout};
+use crate::rollout::{Episode, Invalid, Rollout};
 use crate::schema::Spaces;
 
 /// The most that one step takes besides its observation: its columns and a finished episode.
@@ -71,6 +71,8 @@ impl RolloutFormat {
             episode_ids: column(&rollout.episode_ids),
             scene_ids: column(&rollout.scene_ids),
             episodes: rollout.episodes.iter().map(episode).collect(),
+            invalid_values: rollout.invalid.count,
+            first_invalid: rollout.invalid.first,
         }
     }
 
@@ -83,6 +85,11 @@ impl RolloutFormat {
         let envs = wire.envs as usize;
         let rows = self.steps * envs;
         schema.check_sizes(&wire.observations, rows)?;
+        if envs == 0 || wire.episodes.len() > rows {
+            return Err(WireError::Invalid(
+                "a rollout has no envs, or more episodes than steps".into(),
+            ));
+        }
         for ((path, leaf), data) in schema.leaves().iter().zip(&wire.observations) {
             if let Some(value) = leaf.find_invalid(data) {
                 return Err(WireError::Invalid(format!(
@@ -109,6 +116,10 @@ impl RolloutFormat {
             episodes: (wire.episodes.iter())
                 .map(|episode| decode_episode(episode, envs))
                 .collect::<Result<_, _>>()?,
+            invalid: Invalid {
+                count: wire.invalid_values.min(u32::MAX.into()),
+                first: printable(&wire.first_invalid),
+            },
         })
     }
 }

@@ -4,18 +4,20 @@
 //! Batches are cut in the order that credits were granted. A sequence therefore meets its update
 //! within `max_lag` of its weights, and a healthy run drops nothing. The exception is a `max_lag`
 //! of zero with groups that do not add up to a batch, since a group cannot be split.
+//!
+//! A credit that is overdue gives up its place, and its actor is then *late*: until it is on time
+//! again, its credits hold no place, so that nobody waits for it. What it sends is used if it is
+//! fresh enough.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use super::pace::Paces;
 use super::{Lease, Refusal};
 
 /// One in use and one to start on at once, which hides the round trip.
 const CREDITS_PER_GROUP: usize = 2;
-/// A credit is overdue after this many times the usual wait, but never before `MIN_PATIENCE`.
-const PATIENCE_FACTOR: u32 = 4;
-const MIN_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Some of a rollout's sequences. A rollout may straddle two batches.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +41,9 @@ struct Group {
     index: usize,
     envs: usize,
     credits: usize,
+    /// While its actor builds.
+    is_paused: bool,
+    is_late: bool,
 }
 
 struct Entry<R> {
@@ -64,14 +69,15 @@ pub struct Ledger<R> {
     groups: VecDeque<Group>,
     /// In the order of their granting.
     entries: VecDeque<Entry<R>>,
-    /// Their places went to others. They are remembered in case they still come.
+    /// These hold no place. They are remembered in case they still come.
     overdue: Vec<Entry<R>>,
     next_credit: u64,
     /// Batch k is for the weights that have had k updates.
     next_batch: u64,
     updates: u64,
-    /// From a credit to its rollout, smoothed.
-    usual_wait: Option<Duration>,
+    paces: Paces,
+    /// Strictly in turn, and with no end to patience, so that timing decides nothing.
+    is_lockstep: bool,
     dropped: u64,
 }
 
@@ -86,7 +92,8 @@ impl<R: Clone> Ledger<R> {
             next_credit: 0,
             next_batch: updates,
             updates,
-            usual_wait: None,
+            paces: Paces::default(),
+            is_lockstep: false,
             dropped: 0,
         }
     }
@@ -101,25 +108,43 @@ impl<R: Clone> Ledger<R> {
         std::mem::take(&mut self.dropped)
     }
 
-    /// Replaces an actor's groups. Credits that it already holds stay good.
-    pub fn set_groups(&mut self, lease: Lease, sizes: &[usize]) {
-        self.groups.retain(|group| group.lease != lease);
-        self.groups.extend(sizes.iter().enumerate().map(|(index, &envs)| Group {
-            lease,
-            index,
-            envs,
-            credits: 0,
-        }));
+    /// Lets an actor's groups have credits, for the first time or again.
+    pub fn open(&mut self, lease: Lease, sizes: &[usize]) {
+        if self.groups_of(lease).next().is_none() {
+            self.paces.add(lease, sizes.iter().sum());
+            self.groups.extend(sizes.iter().enumerate().map(|(index, &envs)| Group {
+                lease,
+                index,
+                envs,
+                credits: 0,
+                is_paused: false,
+                is_late: false,
+            }));
+        }
+        self.groups_of(lease).for_each(|group| group.is_paused = false);
+    }
+
+    /// Credits that the actor already holds stay good.
+    pub fn pause(&mut self, lease: Lease) {
+        self.groups_of(lease).for_each(|group| group.is_paused = true);
     }
 
     /// Frees an actor's credits. What it has delivered stays.
     pub fn remove(&mut self, lease: Lease) {
-        self.set_groups(lease, &[]);
+        self.groups.retain(|group| group.lease != lease);
+        self.paces.remove(lease);
         self.entries.retain(|entry| entry.grant.lease != lease || entry.rollout.is_some());
         self.overdue.retain(|entry| entry.grant.lease != lease);
     }
 
-    /// Takes a rollout of `envs` sequences, made with weights that had had `update` updates.
+    /// From now on, groups take strict turns in the order of their actors' `rank`.
+    pub fn fix_order(&mut self, rank: impl Fn(Lease) -> u32) {
+        self.groups.make_contiguous().sort_by_key(|group| (rank(group.lease), group.index));
+        self.is_lockstep = true;
+    }
+
+    /// Takes a rollout of `envs` sequences, made with weights that had had `update` updates. Tells
+    /// whether it was on time.
     pub fn deliver(
         &mut self,
         lease: Lease,
@@ -128,12 +153,13 @@ impl<R: Clone> Ledger<R> {
         update: u64,
         rollout: R,
         now: Instant,
-    ) -> Result<(), Refusal> {
+    ) -> Result<bool, Refusal> {
         let is_open = |entry: &Entry<R>| {
             entry.grant.id == credit && entry.grant.lease == lease && entry.rollout.is_none()
         };
         if let Some(index) = self.overdue.iter().position(is_open) {
-            self.entries.push_back(self.overdue.swap_remove(index));
+            // First, as it is the nearest to being too old.
+            self.entries.push_front(self.overdue.swap_remove(index));
         }
         let entry = self.entries.iter_mut().find(|entry| is_open(entry));
         let entry = entry.ok_or(Refusal::Protocol("a rollout has no credit"))?;
@@ -144,34 +170,43 @@ impl<R: Clone> Ledger<R> {
         }
         entry.rollout = Some((rollout, update));
 
-        let wait = now - entry.granted_at;
-        self.usual_wait = Some(self.usual_wait.map_or(wait, |usual| (usual * 7 + wait) / 8));
-        let index = entry.grant.group;
-        if let Some(group) =
-            self.groups.iter_mut().find(|group| group.lease == lease && group.index == index)
-        {
-            group.credits = group.credits.saturating_sub(1);
+        let (wait, index) = (now - entry.granted_at, entry.grant.group);
+        let is_on_time = wait <= self.patience(lease);
+        self.paces.note_wait(lease, wait);
+        for group in self.groups_of(lease) {
+            group.is_late = !is_on_time;
+            group.credits -= usize::from(group.index == index);
         }
-        Ok(())
+        Ok(is_on_time)
     }
 
-    pub fn finish_update(&mut self) {
+    pub fn finish_update(&mut self, took: Duration) {
         self.updates += 1;
+        self.paces.note_update(took);
     }
 
     /// Gives up waiting on stragglers, so that their places can go to others.
     pub fn expire(&mut self, now: Instant) {
-        let Some(usual) = self.usual_wait else { return };
-        let patience = MIN_PATIENCE.max(usual * PATIENCE_FACTOR);
-        while let Some(index) = (self.entries.iter())
-            .position(|entry| entry.rollout.is_none() && now - entry.granted_at > patience)
-        {
-            self.overdue.extend(self.entries.remove(index));
+        self.paces.refresh();
+        for entry in std::mem::take(&mut self.entries) {
+            let lease = entry.grant.lease;
+            if entry.rollout.is_none() && now - entry.granted_at > self.patience(lease) {
+                self.groups_of(lease).for_each(|group| group.is_late = true);
+                self.overdue.push(entry);
+            } else {
+                self.entries.push_back(entry);
+            }
         }
     }
 
     pub fn poll_grant(&mut self, now: Instant) -> Option<Grant> {
-        let turn = self.groups.iter().position(|group| group.credits < CREDITS_PER_GROUP)?;
+        let can_take = |group: &Group| {
+            !group.is_paused && group.credits < if group.is_late { 1 } else { CREDITS_PER_GROUP }
+        };
+        let turn = self.groups.iter().position(can_take)?;
+        if self.is_lockstep && turn > 0 {
+            return None;
+        }
         let in_training = (self.next_batch - self.updates) as usize * self.batch;
         let existing = in_training + self.entries.iter().map(Entry::sequences).sum::<usize>();
         let fits = existing + self.groups[turn].envs <= (self.max_lag as usize + 1) * self.batch;
@@ -189,8 +224,13 @@ impl<R: Clone> Ledger<R> {
         };
         self.next_credit += 1;
         group.credits += 1;
+        let entry = Entry { grant, granted_at: now, taken: 0, rollout: None };
+        if group.is_late && self.groups.iter().any(|other| !other.is_late && !other.is_paused) {
+            self.overdue.push(entry);
+        } else {
+            self.entries.push_back(entry);
+        }
         self.groups.push_back(group);
-        self.entries.push_back(Entry { grant, granted_at: now, taken: 0, rollout: None });
         Some(grant)
     }
 
@@ -223,5 +263,13 @@ impl<R: Clone> Ledger<R> {
         }
         self.next_batch += 1;
         Some(parts)
+    }
+
+    fn patience(&self, lease: Lease) -> Duration {
+        if self.is_lockstep { Duration::MAX } else { self.paces.patience(lease) }
+    }
+
+    fn groups_of(&mut self, lease: Lease) -> impl Iterator<Item = &mut Group> {
+        self.groups.iter_mut().filter(move |group| group.lease == lease)
     }
 }

@@ -1,54 +1,56 @@
 //! Every decision about actors, as a state machine with no sockets and no clock.
 //!
 //! Callers report what happened through the `handle_*` methods, and then carry out what
-//! [`Fleet::poll`] gives them.
+//! [`Fleet::poll`] gives them. An actor whose event is refused is to be sent away, and its
+//! departure reported.
 
+mod blame;
 mod ledger;
+mod pace;
+mod refusal;
 mod roster;
+mod terms;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::Config;
-use troupe_common::rollout::{Credit, Rollout, Version};
-use troupe_common::scenes::{Assignment, SceneError};
-use troupe_common::schema::{SchemaError, Spaces};
-use troupe_common::wire::{RolloutFormat, WireError};
-use troupe_store::Checkpoint;
+use troupe_common::rollout::{Credit, Invalid, Rollout, Version};
+use troupe_common::scenes::{self, Assignment, Scene, SceneError};
+use troupe_common::schema::Spaces;
+use troupe_common::wire::{Fingerprints, Ready, RolloutFormat};
+use troupe_store::{Checkpoint, Counters};
 
+use self::blame::Blame;
+pub use self::blame::FIRST_BAN;
 pub use self::ledger::{Grant, Ledger, Part};
+pub use self::refusal::Refusal;
 use self::roster::Roster;
+pub use self::roster::{MAX_SETTLING_TIME, Member, SETTLING_TIME};
+use self::terms::Terms;
+
+/// How often [`Fleet::handle_tick`] should be called.
+pub const TICK: Duration = Duration::from_millis(50);
+/// A longer gap between ticks means that the learner stood still, which is no actor's fault.
+const LONGEST_TICK: Duration = Duration::from_millis(250);
+/// The part of a lease that an actor may be silent for. The rest is for moving its scenes.
+const SILENCE_SHARE: f64 = 0.75;
+/// Rollouts in a row that make an actor a straggler, or clear it.
+const STREAK: u32 = 5;
 
 /// One connection of one actor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lease(pub u64);
 
-/// Why an actor is sent away.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("it speaks protocol {0}, and the learner {ours}: run the same release on both", ours = troupe_proto::PROTOCOL)]
-    OtherProtocol(u32),
-    #[error("it holds no lease")]
-    NoLease,
-    #[error("it broke the protocol: {0}")]
-    Protocol(&'static str),
-    #[error("an actor runs 1 to {MAX_ENVS_PER_ACTOR} envs")]
-    EnvCount,
-    #[error(
-        "{0} of its envs step as one, which is more than a batch, so most of their work would be \
-         dropped: set `ppo.batch` to {0}, or give the factory a `num_envs` parameter"
-    )]
-    LargeGroup(usize),
-    #[error(transparent)]
-    Wire(#[from] WireError),
-    #[error(transparent)]
-    Scenes(#[from] SceneError),
-    #[error("its factory lists scenes, but the run has none")]
-    UnexpectedScenes,
-    #[error("its env's spaces are not the run's: {0}")]
-    OtherSpaces(SchemaError),
+#[derive(Default)]
+pub struct Hello {
+    pub name: String,
+    /// `None` means the config's number.
+    pub envs: Option<usize>,
+    /// The run that it comes back to, and what it had there.
+    pub held: Option<(String, Assignment)>,
 }
 
 pub enum Effect {
@@ -57,108 +59,164 @@ pub enum Effect {
     /// The first actor is ready, so the network can be built. It comes once, before any batch.
     Begin {
         spaces: Box<Spaces>,
-        scenes: Vec<String>,
+        scenes: Vec<Scene>,
     },
     Train(Vec<Part<Arc<Rollout>>>),
 }
 
+/// What has gone wrong since it was last taken.
+#[derive(Default)]
+pub struct Tally {
+    pub dropped_sequences: u64,
+    pub env_failures: u64,
+    pub invalid: Invalid,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Start {
+    /// Training waits until this many actors are ready, so that it starts on all scenes.
+    pub quorum: usize,
+    /// Whether the first actor may have other code or data than the checkpoint.
+    pub accepts_env_change: bool,
+}
+
 pub struct Fleet {
     config: Config,
+    run: String,
     start: u32,
+    terms: Terms,
     roster: Roster,
     ledger: Ledger<Arc<Rollout>>,
-    format: Option<Arc<RolloutFormat>>,
+    blame: Blame,
+    tally: Tally,
     has_begun: bool,
-    /// No credit is granted until this many are ready, so that training starts on all scenes.
     quorum: usize,
+    last_tick: Option<Instant>,
     effects: VecDeque<Effect>,
 }
 
 impl Fleet {
-    /// `version` is that of the first weights, and `quorum` the number of actors to wait for.
+    /// `counters` already count this start.
     pub fn new(
         config: &Config,
-        checkpoint: Option<&Checkpoint>,
-        version: Version,
-        quorum: usize,
+        counters: &Counters,
+        saved: Option<&Checkpoint>,
+        Start { quorum, accepts_env_change }: Start,
     ) -> Self {
-        let scenes = checkpoint.map(|saved| saved.scenes.clone());
-        let assignments = checkpoint.map_or(0, |saved| saved.counters.assignments);
         Self {
             config: config.clone(),
-            start: version.start,
-            roster: Roster::new(
-                config.seed,
-                config.env.scenes.clone(),
-                scenes,
-                assignments,
-                quorum,
-            ),
-            ledger: Ledger::new(config.ppo.batch, config.ppo.max_lag, version.update),
-            format: checkpoint
-                .map(|saved| Arc::new(RolloutFormat::new(config, saved.spaces.clone()))),
+            run: counters.run.clone(),
+            start: counters.starts,
+            terms: Terms::new(config, saved, accepts_env_change),
+            roster: Roster::new(config, counters.seeds, quorum),
+            ledger: Ledger::new(config.ppo.batch, config.ppo.max_lag, counters.update),
+            blame: Blame::default(),
+            tally: Tally::default(),
             has_begun: false,
             quorum,
+            last_tick: None,
             effects: VecDeque::new(),
         }
     }
 
-    /// Known once the spaces are.
-    pub fn format(&self) -> Option<Arc<RolloutFormat>> {
-        self.format.clone()
+    pub fn handle_hello(&mut self, Hello { name, envs, held }: Hello) -> Result<Lease, Refusal> {
+        let Config { fleet, limits, .. } = &self.config;
+        let envs = envs.unwrap_or(fleet.envs);
+        let most = fleet.actors.filter(|_| fleet.lockstep).unwrap_or(limits.actors);
+        match held {
+            Some((run, _)) if run != self.run => {
+                Err(Refusal::OtherRun { theirs: run, ours: self.run.clone() })
+            }
+            _ if !(1..=MAX_ENVS_PER_ACTOR).contains(&envs) => Err(Refusal::EnvCount),
+            _ if self.members().len() >= most => Err(Refusal::Full(most)),
+            _ => Ok(self.roster.join(name, envs, held.map(|(_, assignment)| assignment))),
+        }
     }
 
-    pub fn assignments(&self) -> u64 {
-        self.roster.assignments()
+    pub fn handle_heartbeat(&mut self, lease: Lease) -> Result<(), Refusal> {
+        self.roster.hear_from(lease).map(drop)
     }
 
-    pub fn take_dropped(&mut self) -> u64 {
-        self.ledger.take_dropped()
+    pub fn handle_catalogue(
+        &mut self,
+        lease: Lease,
+        catalogue: &[Scene],
+        now: Instant,
+    ) -> Result<(), Refusal> {
+        let envs = self.roster.hear_from(lease)?.envs + self.roster.seated_envs();
+        self.terms.check_catalogue(&self.config, catalogue)?;
+        let scenes = self.terms.scenes().len();
+        // A known fleet is judged whole, so that the error has its real size.
+        let envs = if self.quorum > 1 { envs.max(self.config.fleet.envs) } else { envs };
+        if self.config.fleet.strict_scenes && scenes < envs {
+            return Err(SceneError::TooFew { scenes, envs }.into());
+        }
+        self.roster.seat(lease, scenes > 0, now)
     }
 
-    /// No `envs` means the config's number.
-    pub fn handle_hello(&mut self, name: String, envs: Option<usize>) -> Result<Lease, Refusal> {
-        let envs = envs.unwrap_or(self.config.fleet.envs);
-        check_env_count(envs)?;
-        Ok(self.roster.join(name, envs))
-    }
-
-    pub fn handle_catalogue(&mut self, lease: Lease, catalogue: &[String]) -> Result<(), Refusal> {
-        self.roster.seat(lease, catalogue)?;
-        self.deal();
+    pub fn handle_ready(&mut self, lease: Lease, ready: Ready) -> Result<(), Refusal> {
+        let member = self.roster.hear_from(lease)?;
+        if ready.groups.iter().sum::<usize>() > member.envs
+            || !(member.groups.is_empty() || member.groups == ready.groups)
+        {
+            return Err(Refusal::Protocol("its groups have changed, or outnumber its envs"));
+        }
+        if let Some(&envs) = ready.groups.iter().find(|&&envs| envs > self.ledger.largest_group()) {
+            return Err(Refusal::LargeGroup(envs));
+        }
+        (member.groups, member.episodes) = (ready.groups.clone(), ready.episodes.clone());
+        if !self.roster.mark_ready(lease, ready.assignment)? {
+            return Ok(());
+        }
+        self.terms.check_ready(&self.config, &ready)?;
+        self.ledger.open(lease, &ready.groups);
+        if !std::mem::replace(&mut self.has_begun, true) {
+            let (spaces, scenes) = (ready.spaces.into(), self.terms.scenes().to_vec());
+            self.effects.push_back(Effect::Begin { spaces, scenes });
+        }
+        if self.quorum > 0 && self.roster.ready_count() >= self.quorum {
+            self.quorum = 0;
+            if self.config.fleet.lockstep {
+                let members = self.roster.members();
+                self.ledger.fix_order(|lease| members[&lease].first_index().unwrap_or(0));
+            }
+        }
         Ok(())
     }
 
-    pub fn handle_ready(
+    /// Some of the actor's envs have failed, in `scenes` if that is known.
+    pub fn handle_fault(
         &mut self,
         lease: Lease,
-        assignment: u64,
-        spaces: Spaces,
-        groups: &[usize],
+        message: &str,
+        scenes: &[u32],
+        now: Instant,
     ) -> Result<(), Refusal> {
-        check_env_count(groups.iter().sum())?;
-        groups.iter().try_for_each(|&envs| check_env_count(envs))?;
-        if let Some(&envs) = groups.iter().find(|&&envs| envs > self.ledger.largest_group()) {
-            return Err(Refusal::LargeGroup(envs));
+        let all = self.terms.scenes();
+        let is_assigned = self.roster.hear_from(lease)?.first_index().is_some();
+        if !is_assigned || scenes.iter().any(|&id| id as usize >= all.len()) {
+            return Err(Refusal::Protocol("a Fault has no assignment, or an unknown scene"));
         }
-        if let Some(format) = &self.format {
-            format.spaces.check_same(&spaces).map_err(Refusal::OtherSpaces)?;
+        self.tally.env_failures += 1;
+        let banned = self.blame.charge(lease, scenes, all.len(), now);
+        if self.blame.failures(lease) >= self.config.limits.failures {
+            self.blame.withdraw_accusations(lease);
+            return Err(Refusal::KeepsFailing(message.to_owned()));
         }
-        let format = RolloutFormat::new(&self.config, spaces.clone());
-        groups.iter().try_for_each(|&envs| format.check_group(envs))?;
-        if !self.roster.mark_ready(lease, assignment)? {
-            return Ok(());
+        for &id in &banned {
+            tracing::warn!("scene {:?} keeps failing, and is set aside", all[id as usize].name);
         }
-        self.format.get_or_insert(Arc::new(format));
-        self.ledger.set_groups(lease, groups);
-        if !std::mem::replace(&mut self.has_begun, true) {
-            self.effects.push_back(Effect::Begin {
-                spaces: spaces.into(),
-                scenes: self.roster.scenes().to_vec(),
-            });
-        }
-        if self.roster.ready_count() >= self.quorum {
-            self.quorum = 0;
+        // The actor waits for new seeds, whether or not its scenes change.
+        let held = self.members()[&lease].scenes();
+        if held.iter().any(|scene| self.blame.is_aside(scene.id)) {
+            self.roster.hear_from(lease)?.is_straggler = false;
+            self.deal();
+        } else {
+            let assignment = self.roster.assign(lease, held.to_vec());
+            self.send(lease, assignment);
+            if !banned.is_empty() {
+                self.roster.deal_by(now);
+            }
         }
         Ok(())
     }
@@ -170,54 +228,121 @@ impl Fleet {
         rollout: Rollout,
         now: Instant,
     ) -> Result<(), Refusal> {
-        let Rollout { envs, version, .. } = rollout;
-        if version.start != self.start {
+        let member = self.roster.hear_from(lease)?;
+        if rollout.version.start != self.start {
             return Err(Refusal::Protocol("a rollout's weights are another learner's"));
         }
-        let scenes = self.roster.scenes().len() as i32;
+        let scenes = self.terms.scenes().len() as i32;
         if rollout.scene_ids.iter().any(|&id| id >= scenes) {
             return Err(Refusal::Protocol("a rollout's scene is not in the run"));
         }
-        self.ledger.deliver(lease, credit, envs, version.update, Arc::new(rollout), now)
+        let rollout = Arc::new(rollout);
+        let (envs, update) = (rollout.envs, rollout.version.update);
+        let is_on_time = self.ledger.deliver(lease, credit, envs, update, rollout.clone(), now)?;
+
+        member.has_worked |= rollout.transition_scenes().next().is_some();
+        self.blame.pay(lease, rollout.transition_scenes());
+        if let Invalid { count: count @ 1.., first } = &rollout.invalid {
+            let first = format!("actor {}: {first}", member.name);
+            self.tally.invalid.add(&Invalid { count: *count, first });
+        }
+        member.streak = if is_on_time == member.is_straggler { member.streak + 1 } else { 0 };
+        if member.streak == STREAK {
+            (member.streak, member.is_straggler) = (0, !is_on_time);
+            if is_on_time {
+                tracing::info!("actor {} is keeping up again", member.name);
+            } else {
+                tracing::warn!(
+                    "actor {} is always late, so nobody waits for it and others share its scenes; \
+                     fewer envs there, or a higher `ppo.max_lag`, would make more use of it",
+                    member.name
+                );
+            }
+            self.roster.deal_by(now);
+        }
+        Ok(())
     }
 
-    /// Gives the actor's name, unless it had left already.
-    pub fn handle_departure(&mut self, lease: Lease) -> Option<String> {
-        let name = self.roster.leave(lease)?;
+    /// Gives the member, unless it had left already.
+    pub fn handle_departure(&mut self, lease: Lease, now: Instant) -> Option<Member> {
+        let member = self.roster.leave(lease, now)?;
         self.ledger.remove(lease);
-        self.deal();
-        Some(name)
+        self.blame.forget(lease);
+        if self.members().is_empty() {
+            self.terms.forget_unproven();
+            if self.terms.scenes().is_empty() {
+                self.blame = Blame::default();
+            }
+        }
+        Some(member)
     }
 
-    pub fn handle_update(&mut self) {
-        self.ledger.finish_update();
+    pub fn handle_update(&mut self, took: Duration) {
+        self.ledger.finish_update(took);
     }
 
-    pub fn handle_tick(&mut self, now: Instant) {
+    /// Gives the actors whose leases have expired.
+    pub fn handle_tick(&mut self, now: Instant) -> Vec<Lease> {
         self.ledger.expire(now);
+        for id in self.blame.release(now) {
+            tracing::info!("trying scene {:?} again", self.terms.scenes()[id as usize].name);
+            self.roster.deal_by(now);
+        }
+        let passed = self.last_tick.replace(now).map_or(Duration::ZERO, |then| now - then);
+        let limit = Duration::from_secs_f64(self.config.limits.lease_seconds * SILENCE_SHARE);
+        self.roster.add_silence(passed.min(LONGEST_TICK), limit)
     }
 
     pub fn poll(&mut self, now: Instant) -> Option<Effect> {
+        if self.roster.is_deal_due(now) {
+            self.deal();
+        }
         let effect =
             self.effects.pop_front().or_else(|| self.ledger.poll_batch().map(Effect::Train));
         if effect.is_some() || self.quorum > 0 {
             return effect;
         }
         let Grant { id, lease, group, update, .. } = self.ledger.poll_grant(now)?;
-        Some(Effect::Grant(
-            lease,
-            Credit { id, group, version: Version { start: self.start, update } },
-        ))
+        let version = Version { start: self.start, update };
+        Some(Effect::Grant(lease, Credit { id, group, version }))
+    }
+
+    pub fn members(&self) -> &BTreeMap<Lease, Member> {
+        self.roster.members()
+    }
+
+    /// Known once the spaces are.
+    pub fn format(&self) -> Option<Arc<RolloutFormat>> {
+        self.terms.format.clone()
+    }
+
+    pub fn fingerprints(&self) -> &Fingerprints {
+        &self.terms.fingerprints
+    }
+
+    pub fn seeds_used(&self) -> u64 {
+        self.roster.seeds_used()
+    }
+
+    pub fn scenes_aside(&self) -> impl Iterator<Item = &Scene> {
+        self.terms.scenes().iter().filter(|scene| self.blame.is_aside(scene.id))
+    }
+
+    pub fn take_tally(&mut self) -> Tally {
+        Tally { dropped_sequences: self.ledger.take_dropped(), ..std::mem::take(&mut self.tally) }
     }
 
     fn deal(&mut self) {
-        for (lease, assignment) in self.roster.deal() {
-            self.ledger.set_groups(lease, &[]);
-            self.effects.push_back(Effect::Assign(lease, assignment));
+        let Config { fleet, seed, .. } = &self.config;
+        let mut playable = scenes::arrange(self.terms.scenes().to_vec(), fleet.scene_order, *seed);
+        playable.retain(|scene| !self.blame.is_aside(scene.id));
+        for (lease, assignment) in self.roster.deal(&playable) {
+            self.send(lease, assignment);
         }
     }
-}
 
-fn check_env_count(envs: usize) -> Result<(), Refusal> {
-    if (1..=MAX_ENVS_PER_ACTOR).contains(&envs) { Ok(()) } else { Err(Refusal::EnvCount) }
+    fn send(&mut self, lease: Lease, assignment: Assignment) {
+        self.ledger.pause(lease);
+        self.effects.push_back(Effect::Assign(lease, assignment));
+    }
 }

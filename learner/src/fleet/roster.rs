@@ -1,164 +1,233 @@
 //! Who is in the fleet, and which scenes, env numbers and seeds each member has.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use rand::{RngExt, SeedableRng};
 use troupe_common::MAX_ENVS_PER_ACTOR;
-use troupe_common::scenes::{self, Assignment, Scene};
+use troupe_common::config::{Config, SceneOrder};
+use troupe_common::scenes::{Assignment, Scene, deal};
 use troupe_policy::Rng;
 
 use super::{Lease, Refusal};
 
 /// EnvPool and ALE refuse seeds of 2³¹ and more.
-const SEED_BLOCKS: u64 = (1 << 31) / MAX_ENVS_PER_ACTOR as u64;
+const SEED_RANGE: u64 = (1 << 31) - MAX_ENVS_PER_ACTOR as u64;
+/// Scenes are dealt once nobody has come for this long, so that a wave of hosts moves them once.
+pub const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// Neither a steady trickle nor an actor that is slow to import puts off a deal for longer.
+pub const MAX_SETTLING_TIME: Duration = Duration::from_secs(15);
+/// The same for those who leave, whose scenes meanwhile have no owner.
+const LEAVING_TIME: Duration = Duration::from_millis(100);
 
-struct Member {
-    name: String,
-    envs: usize,
+pub struct Member {
+    pub name: String,
+    pub envs: usize,
+    /// Since its last message, not counting any time that the learner itself stood still.
+    pub silence: Duration,
+    /// Whether it has delivered any step.
+    pub has_worked: bool,
+    /// It keeps its scenes, but others are dealt them too.
+    pub is_straggler: bool,
+    /// How many rollouts in a row have spoken against `is_straggler`.
+    pub streak: u32,
+    /// From its first `Ready`.
+    pub groups: Vec<usize>,
+    /// Of each env.
+    pub episodes: Vec<u64>,
     /// Whether its catalogue has come, so that it can be dealt to.
     is_seated: bool,
+    /// What it had under an earlier lease.
+    held: Option<Assignment>,
     assignment: Option<Assignment>,
     /// For its latest assignment.
     is_ready: bool,
 }
 
+impl Member {
+    pub fn first_index(&self) -> Option<u32> {
+        self.assignment.as_ref().map(|assignment| assignment.first_index)
+    }
+
+    pub fn scenes(&self) -> &[Scene] {
+        self.assignment.as_ref().or(self.held.as_ref()).map_or(&[], |latest| &latest.scenes)
+    }
+}
+
+/// When the next deal is due.
+#[derive(Clone, Copy)]
+struct Pending {
+    /// If nobody is still on the way to a seat.
+    quiet_at: Instant,
+    at_latest: Instant,
+}
+
 pub struct Roster {
     members: BTreeMap<Lease, Member>,
     next_lease: u64,
-    /// The config's `env.scenes`.
-    wanted: Vec<String>,
-    /// Unknown until the run's first catalogue.
-    scenes: Option<Vec<String>>,
+    next_assignment: u64,
+    order: SceneOrder,
     /// Nothing is dealt until this many are seated, so that a known fleet builds its envs once.
     quorum: usize,
-    first_seed_block: u64,
-    assignments: u64,
+    pending: Option<Pending>,
+    first_seed: u64,
+    seeds_used: u64,
 }
 
 impl Roster {
-    /// `scenes` and `assignments` come from a checkpoint, if there is one.
-    pub fn new(
-        seed: u64,
-        wanted: Vec<String>,
-        scenes: Option<Vec<String>>,
-        assignments: u64,
-        quorum: usize,
-    ) -> Self {
-        // Scattered, or the runs with seeds 0 and 1 would share nearly all their envs' seeds.
-        let first_seed_block = Rng::seed_from_u64(seed).random_range(0..SEED_BLOCKS);
+    pub fn new(config: &Config, seeds_used: u64, quorum: usize) -> Self {
         Self {
             members: BTreeMap::new(),
             next_lease: 1,
-            wanted,
-            scenes,
+            next_assignment: 0,
+            order: config.fleet.scene_order,
             quorum,
-            first_seed_block,
-            assignments,
+            pending: None,
+            // Scattered, or the runs with seeds 0 and 1 would share nearly all their envs' seeds.
+            first_seed: Rng::seed_from_u64(config.seed).random_range(0..SEED_RANGE),
+            seeds_used,
         }
     }
 
-    pub fn scenes(&self) -> &[String] {
-        self.scenes.as_deref().unwrap_or_default()
+    pub fn seeds_used(&self) -> u64 {
+        self.seeds_used
     }
 
-    pub fn assignments(&self) -> u64 {
-        self.assignments
+    pub fn members(&self) -> &BTreeMap<Lease, Member> {
+        &self.members
+    }
+
+    /// Any message shows that its sender is alive.
+    pub fn hear_from(&mut self, lease: Lease) -> Result<&mut Member, Refusal> {
+        let member = self.members.get_mut(&lease).ok_or(Refusal::NoLease)?;
+        member.silence = Duration::ZERO;
+        Ok(member)
+    }
+
+    /// Gives those whose silence has now passed `limit`.
+    pub fn add_silence(&mut self, time: Duration, limit: Duration) -> Vec<Lease> {
+        self.members.values_mut().for_each(|member| member.silence += time);
+        let silent = self.members.iter().filter(|(_, member)| member.silence > limit);
+        silent.map(|(&lease, _)| lease).collect()
     }
 
     pub fn ready_count(&self) -> usize {
         self.members.values().filter(|member| member.is_ready).count()
     }
 
-    pub fn join(&mut self, name: String, envs: usize) -> Lease {
+    pub fn seated_envs(&self) -> usize {
+        self.members.values().filter(|member| member.is_seated).map(|member| member.envs).sum()
+    }
+
+    pub fn join(&mut self, name: String, envs: usize, held: Option<Assignment>) -> Lease {
         let lease = Lease(self.next_lease);
         self.next_lease += 1;
-        self.members.insert(
-            lease,
-            Member { name, envs, is_seated: false, assignment: None, is_ready: false },
-        );
+        let member = Member {
+            name,
+            envs,
+            silence: Duration::ZERO,
+            has_worked: false,
+            is_straggler: false,
+            streak: 0,
+            groups: Vec::new(),
+            episodes: Vec::new(),
+            is_seated: false,
+            held,
+            assignment: None,
+            is_ready: false,
+        };
+        self.members.insert(lease, member);
         lease
     }
 
-    /// Gives the member's name, if it was one.
-    pub fn leave(&mut self, lease: Lease) -> Option<String> {
-        self.members.remove(&lease).map(|member| member.name)
+    /// Without scenes there is nothing to reshuffle, and so no reason to wait.
+    pub fn seat(&mut self, lease: Lease, has_scenes: bool, now: Instant) -> Result<(), Refusal> {
+        if std::mem::replace(&mut self.hear_from(lease)?.is_seated, true) {
+            return Err(Refusal::Protocol("a second Catalogue"));
+        }
+        let must_settle = has_scenes && self.quorum == 0;
+        self.deal_by(if must_settle { now + MAX_SETTLING_TIME } else { now });
+        self.pending.iter_mut().for_each(|pending| pending.quiet_at = now + SETTLING_TIME);
+        Ok(())
     }
 
-    pub fn seat(&mut self, lease: Lease, catalogue: &[String]) -> Result<(), Refusal> {
-        let member = self.members.get_mut(&lease).ok_or(Refusal::NoLease)?;
-        let resolved = scenes::resolve(self.scenes.as_ref().unwrap_or(&self.wanted), catalogue)?;
-        if *self.scenes.get_or_insert_with(|| resolved.clone()) != resolved {
-            return Err(Refusal::UnexpectedScenes);
+    pub fn leave(&mut self, lease: Lease, now: Instant) -> Option<Member> {
+        let member = self.members.remove(&lease)?;
+        if member.assignment.is_some() {
+            self.deal_by(now + LEAVING_TIME);
         }
-        member.is_seated = true;
-        Ok(())
+        Some(member)
+    }
+
+    pub fn deal_by(&mut self, time: Instant) {
+        let pending = self.pending.get_or_insert(Pending { quiet_at: time, at_latest: time });
+        pending.at_latest = pending.at_latest.min(time);
     }
 
     /// Whether `assignment` is still the member's latest.
     pub fn mark_ready(&mut self, lease: Lease, assignment: u64) -> Result<bool, Refusal> {
-        let member = self.members.get_mut(&lease).ok_or(Refusal::NoLease)?;
+        let member = self.hear_from(lease)?;
         let latest = member.assignment.as_ref().filter(|_| !member.is_ready);
         member.is_ready =
             latest.ok_or(Refusal::Protocol("Ready answers no assignment"))?.id == assignment;
         Ok(member.is_ready)
     }
 
-    /// Shares the scenes among those seated, and gives the assignments that are new.
-    pub fn deal(&mut self) -> Vec<(Lease, Assignment)> {
-        let mut seated: Vec<_> =
-            self.members.iter().filter(|(_, member)| member.is_seated).collect();
-        if seated.len() < self.quorum {
-            return Vec::new();
+    pub fn is_deal_due(&self, now: Instant) -> bool {
+        let seated = || self.members.values().filter(|member| member.is_seated).count();
+        self.pending.is_some_and(|Pending { quiet_at, at_latest }| {
+            (now >= at_latest || (now >= quiet_at && seated() == self.members.len()))
+                && seated() >= self.quorum
+        })
+    }
+
+    /// Shares `scenes` among those seated, and gives the assignments that are new.
+    pub fn deal(&mut self, scenes: &[Scene]) -> Vec<(Lease, Assignment)> {
+        (self.pending, self.quorum) = (None, 0);
+        let mut seated: Vec<_> = self.members.iter().filter(|(_, m)| m.is_seated).collect();
+        if seated.iter().any(|(_, member)| !member.is_straggler) {
+            seated.retain(|(_, member)| !member.is_straggler);
         }
-        self.quorum = 0;
-        // By name, so that the order in which a known fleet connects changes nothing.
-        seated.sort_by_key(|(_, member)| &member.name);
-        let held = |member: &Member| {
-            member.assignment.as_ref().map(|assignment| assignment.scenes.clone())
-        };
-        let previous: Vec<_> =
-            seated.iter().map(|(_, member)| held(member).unwrap_or_default()).collect();
-        let sizes: Vec<_> = seated.iter().map(|(_, member)| member.envs).collect();
-        let all: Vec<_> =
-            (0..).zip(self.scenes()).map(|(id, name)| Scene { id, name: name.clone() }).collect();
-        let changed: Vec<_> = (seated.into_iter().zip(scenes::deal(&previous, &sizes, &all)))
-            .filter(|((_, member), share)| held(member).as_ref() != Some(share))
+        // So that the order in which a known fleet connects changes nothing. Those who bring envs
+        // come first, to get their numbers back.
+        seated.sort_by_key(|&(_, m)| (m.held.is_none(), std::cmp::Reverse(m.envs), &m.name));
+        let previous: Vec<_> = seated.iter().map(|(_, member)| member.scenes().to_vec()).collect();
+        let envs: Vec<_> = seated.iter().map(|(_, member)| member.envs).collect();
+        let changed: Vec<_> = (seated.into_iter().zip(deal(&previous, &envs, scenes, self.order)))
+            .filter(|((_, member), share)| member.assignment.is_none() || member.scenes() != share)
             .map(|((lease, _), share)| (*lease, share))
             .collect();
         changed.into_iter().map(|(lease, share)| (lease, self.assign(lease, share))).collect()
     }
 
-    fn assign(&mut self, lease: Lease, scenes: Vec<Scene>) -> Assignment {
-        let Member { assignment: earlier, envs, .. } = &self.members[&lease];
-        let block = (self.first_seed_block + self.assignments) % SEED_BLOCKS;
+    /// Gives a member these scenes, and new seeds.
+    pub fn assign(&mut self, lease: Lease, scenes: Vec<Scene>) -> Assignment {
+        let member = &self.members[&lease];
         let assignment = Assignment {
-            id: self.assignments,
+            id: self.next_assignment,
             scenes,
-            first_index: earlier
-                .as_ref()
-                .map_or_else(|| self.free_indices(*envs), |earlier| earlier.first_index),
-            first_seed: (block * MAX_ENVS_PER_ACTOR as u64) as u32,
+            first_index: member.first_index().unwrap_or_else(|| self.free_indices(member)),
+            first_seed: ((self.first_seed + self.seeds_used) % SEED_RANGE) as u32,
         };
-        self.assignments += 1;
+        self.next_assignment += 1;
+        self.seeds_used += member.envs as u64;
         let member = self.members.get_mut(&lease).expect("it was just read");
         (member.assignment, member.is_ready) = (Some(assignment.clone()), false);
         assignment
     }
 
-    /// The start of the lowest run of `count` env numbers that nobody has.
-    fn free_indices(&self, count: usize) -> u32 {
+    /// The start of a run of env numbers that nobody has: the member's old one, or the lowest.
+    fn free_indices(&self, member: &Member) -> u32 {
         let taken: BTreeMap<u32, u32> = (self.members.values())
-            .filter_map(|member| {
-                Some((member.assignment.as_ref()?.first_index, member.envs as u32))
-            })
+            .filter_map(|other| other.first_index().map(|first| (first, first + other.envs as u32)))
             .collect();
-        let mut start = 0;
-        for (first, envs) in taken {
-            if start + count as u32 <= first {
-                break;
-            }
-            start = first + envs;
-        }
-        start
+        let is_free = |start: &u32| {
+            start.checked_add(member.envs as u32).is_some_and(|end| {
+                taken.range(..end).next_back().is_none_or(|(_, their_end)| their_end <= start)
+            })
+        };
+        let old = member.held.iter().map(|held| held.first_index);
+        let mut starts = old.chain([0]).chain(taken.values().copied());
+        starts.find(is_free).expect("the numbers outnumber the envs")
     }
 }

@@ -1,7 +1,8 @@
 //! Where gRPC's tasks and the training thread meet the fleet. It carries out the fleet's effects.
 
 use std::collections::HashMap;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
@@ -10,20 +11,22 @@ use tonic::Status;
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::Config;
 use troupe_common::rollout::{Rollout, Weights};
+use troupe_common::scenes::Scene;
 use troupe_common::schema::Spaces;
 use troupe_proto::v1::join_response::Message;
 use troupe_proto::v1::{self as proto, JoinResponse};
+use troupe_store::Counters;
 
-use crate::fleet::{Effect, Fleet, Lease, Part, Refusal};
+use crate::fleet::{Effect, Fleet, Hello, Lease, Part, Refusal};
 
 /// Twice the most credits that an actor can hold. Only one that has stopped reading fills it.
 const OUTBOX_CAPACITY: usize = 4 * MAX_ENVS_PER_ACTOR;
 
-pub type Responses = mpsc::Receiver<Result<JoinResponse, Status>>;
+type Response = Result<JoinResponse, Status>;
 
 /// For the training thread.
 pub enum Work {
-    Begin { spaces: Box<Spaces>, scenes: Vec<String> },
+    Begin { spaces: Box<Spaces>, scenes: Vec<Scene> },
     Train(Vec<Part<Arc<Rollout>>>),
 }
 
@@ -35,39 +38,72 @@ pub enum Departure {
     Refused(Refusal),
 }
 
+/// Why the learner is exiting.
+#[derive(Clone, Copy)]
+pub enum Closing {
+    /// Actors exit too.
+    Finished,
+    /// Actors wait for it to come back.
+    Unfinished,
+}
+
 pub struct Hub {
     state: Mutex<State>,
     /// The newest only, so that a slow actor skips versions.
     weights: watch::Sender<Option<Weights>>,
+    /// Since the training thread last showed signs of life.
+    quiet_ticks: AtomicU64,
+    /// Set by a signal. Ctrl-C reaches local actors too, and then their leaving is no news.
+    stop: Arc<AtomicBool>,
     config_text: String,
-    /// Whether the run is to end when any actor does.
-    needs_every_actor: bool,
+    run: String,
+    /// Whether `troupe train` started the actors. They are all alike, so a cause that ends one
+    /// ends the run.
+    is_local: bool,
+    is_lockstep: bool,
 }
 
 struct State {
     fleet: Fleet,
-    outboxes: HashMap<Lease, mpsc::Sender<Result<JoinResponse, Status>>>,
+    outboxes: HashMap<Lease, mpsc::Sender<Response>>,
     work: SyncSender<Work>,
+    /// Whether any actor has shown that the env can work.
+    env_has_worked: bool,
+    last_fault: String,
     failure: Option<String>,
-    is_closed: bool,
+    closing: Option<Closing>,
 }
 
 impl Hub {
-    pub fn new(config: &Config, fleet: Fleet, needs_every_actor: bool) -> (Self, Receiver<Work>) {
+    pub fn new(
+        config: &Config,
+        counters: &Counters,
+        fleet: Fleet,
+        is_local: bool,
+        stop: Arc<AtomicBool>,
+    ) -> (Arc<Self>, Receiver<Work>) {
         // The ledger allows `max_lag + 1` batches, and there is one `Begin`.
         let (work, receiver) = sync_channel(config.ppo.max_lag as usize + 2);
-        let state =
-            State { fleet, outboxes: HashMap::new(), work, failure: None, is_closed: false };
-        let weights = watch::Sender::new(None);
-        (
-            Self {
-                state: Mutex::new(state),
-                weights,
-                config_text: config.to_toml(),
-                needs_every_actor,
-            },
-            receiver,
-        )
+        let state = State {
+            fleet,
+            outboxes: HashMap::new(),
+            work,
+            env_has_worked: counters.step > 0,
+            last_fault: String::new(),
+            failure: None,
+            closing: None,
+        };
+        let hub = Self {
+            state: Mutex::new(state),
+            weights: watch::Sender::new(None),
+            quiet_ticks: AtomicU64::new(0),
+            stop,
+            config_text: config.to_toml(),
+            run: counters.run.clone(),
+            is_local,
+            is_lockstep: config.fleet.lockstep,
+        };
+        (Arc::new(hub), receiver)
     }
 
     /// Tells the fleet of an event, and acts on what follows from it.
@@ -78,57 +114,106 @@ impl Hub {
         result
     }
 
-    pub fn admit(&self, hello: proto::Hello) -> Result<(Lease, Responses), Status> {
-        if hello.protocol != troupe_proto::PROTOCOL {
-            return Err(status_of(&Refusal::OtherProtocol(hello.protocol)));
-        }
-        let mut state = self.lock();
-        if state.is_closed {
-            return Err(Status::unavailable("it is shutting down"));
-        }
-        let name = hello.name.escape_debug().take(100).collect::<String>();
-        let envs = (hello.envs > 0).then_some(hello.envs as usize);
-        let lease =
-            state.fleet.handle_hello(name.clone(), envs).map_err(|refusal| status_of(&refusal))?;
+    pub fn admit(&self, hello: Hello) -> Result<(Lease, mpsc::Receiver<Response>), Status> {
+        let (mut state, name) = (self.lock(), hello.name.clone());
+        let lease = state.fleet.handle_hello(hello).map_err(|refusal| {
+            tracing::warn!("refused actor {name}: {refusal}");
+            status_of(&refusal)
+        })?;
         let (outbox, responses) = mpsc::channel(OUTBOX_CAPACITY);
+        if let Some(closing) = state.closing {
+            let _ = outbox.try_send(farewell(closing));
+            return Ok((lease, responses));
+        }
         state.outboxes.insert(lease, outbox);
-        state.send(
-            lease,
-            Message::Welcome(proto::Welcome { lease: lease.0, config: self.config_text.clone() }),
-        );
-        if !self.needs_every_actor {
+        let (config, run) = (self.config_text.clone(), self.run.clone());
+        state.send(lease, Message::Welcome(proto::Welcome { lease: lease.0, config, run }));
+        if !self.is_local {
             tracing::info!("actor {name} joined");
         }
         Ok((lease, responses))
     }
 
+    /// Reports a fault, and lets the fleet decide what follows.
+    pub fn take_fault(&self, lease: Lease, message: String, scenes: &[u32]) -> Result<(), Refusal> {
+        let mut state = self.lock();
+        let name = state.fleet.members().get(&lease).ok_or(Refusal::NoLease)?.name.clone();
+        if self.is_lockstep {
+            state.failure.get_or_insert(format!("actor {name}: {message}"));
+            return Ok(());
+        }
+        // A traceback is shown once, however often it comes in a row.
+        let (headline, traceback) = message.split_once('\n').unwrap_or((&message, ""));
+        if !traceback.is_empty() && state.last_fault == traceback {
+            tracing::warn!("actor {name}: {headline} as before");
+        } else {
+            tracing::warn!("actor {name}: {}", message.trim_end());
+        }
+        state.last_fault = traceback.to_owned();
+        state.fleet.handle_fault(lease, &message, scenes, Instant::now())?;
+        state.flush();
+        Ok(())
+    }
+
     /// Only the first reason for a lease counts.
     pub fn dismiss(&self, lease: Lease, departure: Departure) {
         let mut state = self.lock();
-        let Some(name) = state.fleet.handle_departure(lease).filter(|_| !state.is_closed) else {
-            return;
-        };
+        let Some(member) = state.fleet.handle_departure(lease, Instant::now()) else { return };
         if let Some(outbox) = state.outboxes.remove(&lease) {
-            let _ = outbox.try_send(match &departure {
-                Departure::Refused(refusal) => Err(status_of(refusal)),
-                _ => Ok(stop()),
-            });
+            let _ = outbox.try_send(Err(match &departure {
+                Departure::Refused(refusal) => status_of(refusal),
+                _ => status_of(&Refusal::NoLease),
+            }));
         }
+        if state.closing.is_some() || self.is_stopping() {
+            return;
+        }
+        let is_last = state.fleet.members().is_empty();
+        let ends_run = match departure {
+            _ if self.is_lockstep => member.first_index().is_some() || self.is_local,
+            Departure::Left | Departure::Lost | Departure::Refused(Refusal::NoLease) => false,
+            // A host that never worked says nothing about an env that has worked elsewhere.
+            Departure::Refused(Refusal::KeepsFailing(_)) if !self.is_local => {
+                is_last && (member.has_worked || !state.env_has_worked)
+            }
+            Departure::Failed(_) | Departure::Refused(_) => self.is_local,
+        };
+        state.env_has_worked |= member.has_worked;
+        let name = member.name;
         let account = match departure {
             Departure::Left => format!("actor {name} left"),
             Departure::Lost => format!("lost actor {name}"),
             Departure::Failed(cause) => format!("actor {name}: {cause}"),
+            Departure::Refused(Refusal::NoLease) => format!("actor {name} fell silent"),
             Departure::Refused(refusal) => format!("refused actor {name}: {refusal}"),
         };
-        if self.needs_every_actor {
-            state.failure.get_or_insert(account);
+        if ends_run {
+            let mode = if self.is_lockstep { "a run in lockstep needs every actor: " } else { "" };
+            state.failure.get_or_insert(format!("{mode}{account}"));
             return;
         }
-        tracing::warn!("{account}");
-        if state.outboxes.is_empty() {
+        tracing::warn!("{}", account.trim_end());
+        if is_last {
             tracing::warn!("no actors are left; waiting for one to join");
         }
         state.flush();
+    }
+
+    /// Gives the number of ticks since [`Self::show_life`].
+    pub fn tick(&self) -> u64 {
+        for lease in self.with_fleet(|fleet| fleet.handle_tick(Instant::now())) {
+            self.dismiss(lease, Departure::Refused(Refusal::NoLease));
+        }
+        self.quiet_ticks.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// For the training thread, between pieces of work.
+    pub fn show_life(&self) {
+        self.quiet_ticks.store(0, Ordering::Relaxed);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::SeqCst)
     }
 
     /// Why the run must end, if it must.
@@ -136,8 +221,9 @@ impl Hub {
         self.lock().failure.clone()
     }
 
-    pub fn publish(&self, weights: Weights) {
-        self.weights.send_replace(Some(weights));
+    /// Gives the weights that these replace, so that they can be freed outside any lock.
+    pub fn publish(&self, weights: Weights) -> Option<Weights> {
+        self.weights.send_replace(Some(weights))
     }
 
     pub fn watch_weights(&self, lease: Lease) -> Result<watch::Receiver<Option<Weights>>, Status> {
@@ -145,16 +231,13 @@ impl Hub {
         is_member.then(|| self.weights.subscribe()).ok_or_else(|| status_of(&Refusal::NoLease))
     }
 
-    /// Tells every actor to stop, or that the learner has failed.
-    pub fn close(&self, has_failed: bool) {
+    /// Tells every actor, and any that joins from now on.
+    pub fn close(&self, closing: Closing) {
+        self.show_life();
         let mut state = self.lock();
-        state.is_closed = true;
+        state.closing = Some(closing);
         for (_, outbox) in state.outboxes.drain() {
-            let _ = outbox.try_send(if has_failed {
-                Err(Status::unavailable("it failed"))
-            } else {
-                Ok(stop())
-            });
+            let _ = outbox.try_send(farewell(closing));
         }
     }
 
@@ -165,7 +248,9 @@ impl Hub {
 
 impl State {
     fn flush(&mut self) {
-        while let Some(effect) = self.fleet.poll(Instant::now()) {
+        while self.failure.is_none()
+            && let Some(effect) = self.fleet.poll(Instant::now())
+        {
             match effect {
                 Effect::Assign(lease, assignment) => {
                     self.send(lease, Message::Assignment(assignment.into()))
@@ -186,19 +271,22 @@ impl State {
     }
 
     fn hand_over(&mut self, work: Work) {
-        let is_full =
-            matches!(self.work.try_send(work), Err(std::sync::mpsc::TrySendError::Full(_)));
+        let is_full = matches!(self.work.try_send(work), Err(TrySendError::Full(_)));
         assert!(!is_full, "the ledger bounds the batches");
     }
 }
 
-fn stop() -> JoinResponse {
-    JoinResponse { message: Some(Message::Stop(proto::Stop {})) }
+fn farewell(closing: Closing) -> Response {
+    match closing {
+        Closing::Finished => Ok(JoinResponse { message: Some(Message::Stop(proto::Stop {})) }),
+        Closing::Unfinished => Err(Status::unavailable("it is exiting")),
+    }
 }
 
 /// The one place where refusals become gRPC codes.
 pub fn status_of(refusal: &Refusal) -> Status {
     match refusal {
+        Refusal::NoLease => Status::aborted(refusal.to_string()),
         Refusal::Protocol(_) | Refusal::Wire(_) | Refusal::EnvCount => {
             Status::invalid_argument(refusal.to_string())
         }

@@ -1,96 +1,118 @@
-//! The gRPC server, on its own thread so that tensors never run on the async runtime.
+//! The gRPC server, on its own threads so that tensors never run on the async runtime.
 
+mod access;
 mod hub;
 mod service;
 
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow};
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
+use tonic::service::InterceptorLayer;
 use tonic::transport::server::TcpIncoming;
-use tower::limit::GlobalConcurrencyLimitLayer;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+use tower::Layer;
+use troupe_common::config::LimitsConfig;
+use troupe_proto::v1::identity_server::IdentityServer;
 use troupe_proto::v1::training_server::TrainingServer;
 use troupe_proto::{CONNECTION_WINDOW_BYTES, MAX_ROLLOUT_BYTES, STREAM_WINDOW_BYTES};
 
-pub use self::hub::{Hub, Work};
+pub use self::access::{Access, TlsFiles};
+pub use self::hub::{Closing, Hub, Work};
 use self::service::Service;
+use crate::fleet::TICK;
 
-/// Calls that have yet to send their response's headers. Each actor keeps one: its `PushRollouts`.
-const MAX_OPEN_CALLS: usize = 8192;
-/// Notices an actor that is frozen, or whose host has vanished.
-const KEEPALIVE: Duration = Duration::from_secs(10);
-const TICK: Duration = Duration::from_millis(250);
-/// How long actors get to hear that the run is over.
+/// On one connection. An actor needs three.
+const MAX_OPEN_CALLS: u32 = 16;
+/// For the calls that need no token.
+const MAX_PUBLIC_BYTES: usize = 1024;
+/// Two, so that one can answer a health check while the other moves a large message.
+const WORKER_THREADS: usize = 2;
+/// How long actors get to hear that the learner is exiting.
 const FAREWELL_TIME: Duration = Duration::from_secs(2);
 
-/// Refuses any address but loopback: the service has no authentication.
-pub fn bind(address: &str) -> Result<TcpListener> {
-    use std::net::ToSocketAddrs;
-    let resolved = address.to_socket_addrs();
-    let candidates: Vec<_> = resolved
-        .with_context(|| format!("`--listen {address}` is not a usable HOST:PORT"))?
-        .collect();
-    ensure!(
-        candidates.iter().all(|candidate| candidate.ip().is_loopback()),
-        "`--listen {address}` is not on loopback, and the learner cannot yet authenticate actors: \
-         listen on 127.0.0.1, and reach it from other hosts through an SSH tunnel"
-    );
-    TcpListener::bind(&candidates[..])
-        .with_context(|| format!("cannot listen on {address} (`--listen` sets the address)"))
-}
+/// Ends the process with an error. It is for when the training thread will never return.
+pub type Abort = fn(anyhow::Error) -> !;
 
 pub struct Server {
     hub: Arc<Hub>,
+    health: HealthReporter,
     shutdown: oneshot::Sender<()>,
     serving: JoinHandle<Result<(), tonic::transport::Error>>,
     runtime: Runtime,
 }
 
 impl Server {
-    pub fn start(listener: TcpListener, hub: Arc<Hub>) -> Result<Self> {
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    pub fn start(
+        listener: TcpListener,
+        access: &Access,
+        limits: LimitsConfig,
+        hub: Arc<Hub>,
+        abort: Abort,
+    ) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(WORKER_THREADS)
+            .max_blocking_threads(WORKER_THREADS)
+            .enable_all()
+            .build()?;
         let _entered = runtime.enter();
         listener.set_nonblocking(true)?;
         // The builder's own `tcp_nodelay` does not apply to a listener that is handed in.
         let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?)
             .with_nodelay(Some(true));
+        let (health, health_service) = tonic_health::server::health_reporter();
+        let training =
+            TrainingServer::new(Service(hub.clone())).max_decoding_message_size(MAX_ROLLOUT_BYTES);
+        // Leases decide who is in the fleet. Pings only close the sockets of those who are not.
+        let keepalive = Duration::from_secs_f64(limits.lease_seconds);
         let (shutdown, stopped) = oneshot::channel();
         let serving = runtime.spawn(
-            tonic::transport::Server::builder()
+            (access.secure(tonic::transport::Server::builder())?)
                 .initial_stream_window_size(STREAM_WINDOW_BYTES)
                 .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-                .http2_keepalive_interval(Some(KEEPALIVE))
-                .http2_keepalive_timeout(Some(2 * KEEPALIVE))
-                .layer(GlobalConcurrencyLimitLayer::new(MAX_OPEN_CALLS))
+                .max_concurrent_streams(MAX_OPEN_CALLS)
+                .http2_keepalive_interval(Some(keepalive))
+                .http2_keepalive_timeout(Some(3 * keepalive))
+                .add_service(health_service.max_decoding_message_size(MAX_PUBLIC_BYTES))
                 .add_service(
-                    TrainingServer::new(Service(hub.clone()))
-                        .max_decoding_message_size(MAX_ROLLOUT_BYTES),
+                    IdentityServer::new(access.clone()).max_decoding_message_size(MAX_PUBLIC_BYTES),
                 )
+                .add_service(InterceptorLayer::new(access.clone()).layer(training))
                 .serve_with_incoming_shutdown(incoming, async {
                     stopped.await.unwrap_or_default()
                 }),
         );
-        let ticking = hub.clone();
-        runtime.spawn(async move {
-            loop {
-                tokio::time::sleep(TICK).await;
-                ticking.with_fleet(|fleet| fleet.handle_tick(Instant::now()));
-            }
-        });
-        Ok(Self { hub, shutdown, serving, runtime })
+        runtime.spawn(keep_time(hub.clone(), health.clone(), limits.update_seconds, abort));
+        Ok(Self { hub, health, shutdown, serving, runtime })
     }
 
     /// Waits only so long for actors to hang up, since a frozen one never would.
-    pub fn stop(self, has_failed: bool) {
-        self.hub.close(has_failed);
-        let _ = self.shutdown.send(());
-        let _ = self
-            .runtime
-            .block_on(async { tokio::time::timeout(FAREWELL_TIME, self.serving).await });
+    pub fn stop(self, closing: Closing) {
+        self.hub.close(closing);
+        self.runtime.block_on(async {
+            self.health.set_service_status("", ServingStatus::NotServing).await;
+            let _ = self.shutdown.send(());
+            let _ = tokio::time::timeout(FAREWELL_TIME, self.serving).await;
+        });
     }
+}
+
+/// Ticks for the fleet, and watches over the training thread.
+async fn keep_time(hub: Arc<Hub>, health: HealthReporter, update_seconds: f64, abort: Abort) {
+    // Ticks are counted, and not the clock read, so that a suspended process is not a hung one.
+    while hub.tick() as f64 * TICK.as_secs_f64() <= update_seconds {
+        tokio::time::sleep(TICK).await;
+    }
+    health.set_service_status("", ServingStatus::NotServing).await;
+    hub.close(Closing::Unfinished);
+    tokio::time::sleep(FAREWELL_TIME / 2).await;
+    abort(anyhow!(
+        "training has hung: an update or a save has taken over {update_seconds} s, which is \
+         `limits.update_seconds`"
+    ))
 }

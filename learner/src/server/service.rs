@@ -8,13 +8,15 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
-use troupe_common::wire::{WireError, decode_spaces, weights_chunks};
+use troupe_common::wire::{WireError, printable, weights_chunks};
 use troupe_proto::v1::join_request::Message;
 use troupe_proto::v1::training_server::Training;
 use troupe_proto::v1::{self as proto};
 
 use super::hub::{Departure, Hub, status_of};
-use crate::fleet::{Lease, Refusal};
+use crate::fleet::{Hello, Lease, Refusal};
+
+const MAX_LABEL_CHARACTERS: usize = 100;
 
 type ResponseStream<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
@@ -35,7 +37,8 @@ impl Training for Service {
         else {
             return Err(status_of(&Refusal::Protocol("Hello must come first")));
         };
-        let (lease, responses) = self.0.admit(hello)?;
+        let (lease, responses) =
+            self.0.admit(read_hello(hello).map_err(|refusal| status_of(&refusal))?)?;
         let hub = self.0.clone();
         tokio::spawn(async move { hub.dismiss(lease, converse(&hub, lease, requests).await) });
         Ok(Response::new(Box::pin(ReceiverStream::new(responses))))
@@ -69,7 +72,10 @@ impl Training for Service {
         let mut requests = request.into_inner();
         while let Some(request) = requests.message().await? {
             let lease = Lease(request.lease);
-            if let Err(refusal) = accept_rollout(&self.0, request) {
+            // Checking reads every value, which would hold up the runtime's other work.
+            let hub = self.0.clone();
+            let accepted = tokio::task::spawn_blocking(move || accept_rollout(&hub, request)).await;
+            if let Err(refusal) = accepted.map_err(|_| Status::unavailable("it is exiting"))? {
                 let status = status_of(&refusal);
                 self.0.dismiss(lease, Departure::Refused(refusal));
                 return Err(status);
@@ -93,10 +99,18 @@ async fn converse(
         };
         let result = match message {
             Some(Message::Catalogue(catalogue)) => {
-                hub.with_fleet(|fleet| fleet.handle_catalogue(lease, &catalogue.scenes))
+                let scenes: Vec<_> = catalogue.scenes.into_iter().map(Into::into).collect();
+                hub.with_fleet(|fleet| fleet.handle_catalogue(lease, &scenes, Instant::now()))
             }
-            Some(Message::Ready(ready)) => accept_ready(hub, lease, &ready),
-            Some(Message::Failure(failure)) => return Departure::Failed(failure.message),
+            Some(Message::Ready(ready)) => (ready.try_into().map_err(Refusal::Wire))
+                .and_then(|ready| hub.with_fleet(|fleet| fleet.handle_ready(lease, ready))),
+            Some(Message::Heartbeat(_)) => hub.with_fleet(|fleet| fleet.handle_heartbeat(lease)),
+            Some(Message::Fault(fault)) => {
+                hub.take_fault(lease, printable(&fault.message), &fault.scenes)
+            }
+            Some(Message::Failure(failure)) => {
+                return Departure::Failed(printable(&failure.message));
+            }
             Some(Message::Hello(_)) | None => {
                 Err(Refusal::Protocol("a message is empty, or a second Hello"))
             }
@@ -107,19 +121,22 @@ async fn converse(
     }
 }
 
-fn accept_ready(hub: &Hub, lease: Lease, ready: &proto::Ready) -> Result<(), Refusal> {
-    let spaces = decode_spaces(ready)?;
-    let groups: Vec<_> = ready.groups.iter().map(|&envs| envs as usize).collect();
-    hub.with_fleet(|fleet| fleet.handle_ready(lease, ready.assignment, spaces, &groups))
+fn read_hello(hello: proto::Hello) -> Result<Hello, Refusal> {
+    if hello.protocol != troupe_proto::PROTOCOL {
+        return Err(Refusal::OtherProtocol(hello.protocol));
+    }
+    let label = |text: &str| text.escape_debug().take(MAX_LABEL_CHARACTERS).collect::<String>();
+    Ok(Hello {
+        name: label(&hello.name),
+        envs: (hello.envs > 0).then_some(hello.envs as usize),
+        held: hello.held.map(|held| (label(&hello.run), held.into())),
+    })
 }
 
 fn accept_rollout(hub: &Hub, request: proto::PushRolloutsRequest) -> Result<(), Refusal> {
-    let format = hub
-        .with_fleet(|fleet| fleet.format())
-        .ok_or(Refusal::Protocol("a rollout came before Ready"))?;
-    // Outside the lock, as this reads every value.
+    let lease = Lease(request.lease);
+    let format = hub.with_fleet(|fleet| fleet.handle_heartbeat(lease).map(|()| fleet.format()))?;
+    let format = format.ok_or(Refusal::Protocol("a rollout came before Ready"))?;
     let rollout = format.decode(request.rollout.ok_or(WireError::Missing("rollout"))?)?;
-    hub.with_fleet(|fleet| {
-        fleet.handle_rollout(Lease(request.lease), request.credit, rollout, Instant::now())
-    })
+    hub.with_fleet(|fleet| fleet.handle_rollout(lease, request.credit, rollout, Instant::now()))
 }

@@ -36,6 +36,8 @@ pub fn join(parts: &[Part<Arc<Rollout>>]) -> Rollout {
         episode_ids: column(parts, steps, |rollout| &rollout.episode_ids),
         scene_ids: column(parts, steps, |rollout| &rollout.scene_ids),
         episodes,
+        // The fleet has counted them.
+        invalid: Default::default(),
     }
 }
 

@@ -21,11 +21,8 @@ impl Moments {
         Self { count: zeros(1), mean: zeros(scale.width), variance: zeros(scale.width), scale }
     }
 
-    /// Takes in some `rows` of `samples`, `[B, ...]`, and gives the policy the new statistics.
+    /// Takes in one or more `rows` of `samples`, `[B, ...]`, and gives the policy the new statistics.
     pub fn absorb(&mut self, samples: &Tensor, rows: &[usize], parameters: &Parameters) {
-        if rows.is_empty() {
-            return;
-        }
         let samples = samples.index_select(0, &host::indices(rows, samples.device()));
         let samples = samples.reshape([-1, self.scale.width as i64]).to_kind(Kind::Double);
         let added = samples.size()[0] as f64;

@@ -30,7 +30,7 @@ pub fn gae(steps: &Steps, gamma: f32, lambda: f32) -> Vec<f32> {
             // The episode would have gone on, but the next row belongs to another.
             Outcome::Truncated => next_values[t],
             Outcome::Terminated => 0.0,
-            Outcome::Resetting => continue,
+            Outcome::Void => continue,
         };
         advantages[t] = rewards[t] + gamma * future - values[t];
     }

@@ -31,8 +31,8 @@ pub struct Trainer {
 }
 
 pub struct Report {
-    /// Without the speed and the lag, which the trainer cannot know.
-    pub metrics: UpdateMetrics,
+    /// Absent if nothing could be learnt. The fleet's figures are left at zero.
+    pub metrics: Option<UpdateMetrics>,
     /// Those whose gradient was not finite.
     pub skipped_minibatches: u64,
 }
@@ -67,8 +67,14 @@ impl Trainer {
         super::saving::bytes_of(&self.policy.parameters().flat())
     }
 
-    /// Trains on one batch. `progress`, from 0 to 1, moves the schedules.
-    pub fn update(&mut self, batch: &Rollout, progress: f64) -> Report {
+    /// Trains on one batch. `progress`, from 0 to 1, moves the schedules. `is_stopping`
+    /// cuts a long update short, at the end of a minibatch.
+    pub fn update(
+        &mut self,
+        batch: &Rollout,
+        progress: f64,
+        is_stopping: &dyn Fn() -> bool,
+    ) -> Report {
         let config = self.config.clone();
         let learning_rate =
             anneal(config.learning_rate, config.final_learning_rate_scale, progress);
@@ -82,6 +88,14 @@ impl Trainer {
             advantages.iter().zip(values).map(|(advantage, value)| advantage + value).collect();
         let transitions: Vec<usize> =
             (0..outcomes.len()).filter(|&row| outcomes[row].is_transition()).collect();
+        if transitions.is_empty() {
+            return Report { metrics: None, skipped_minibatches: 0 };
+        }
+        // Finite rewards can still add up to too much, and that must not reach the normaliser.
+        if !returns.iter().all(|value| value.is_finite()) {
+            let skipped_minibatches = (config.epochs * config.minibatches) as u64;
+            return Report { metrics: None, skipped_minibatches };
+        }
         // Otherwise the first targets would be in the env's own units, however large or small.
         let is_first = self.adam.steps == 0;
         if is_first {
@@ -92,7 +106,7 @@ impl Trainer {
         let mut log_prob_gap = None;
         let mut diagnostics = Vec::new();
         let mut order: Vec<usize> = (0..batch.envs).collect();
-        for _ in 0..config.epochs {
+        'epochs: for _ in 0..config.epochs {
             order.shuffle(&mut self.rng);
             let mut unused = &order[..];
             for size in even_split(batch.envs, config.minibatches) {
@@ -124,6 +138,9 @@ impl Trainer {
                     norm,
                 ];
                 diagnostics.extend(row.map(|scalar| scalar.detach()));
+                if is_stopping() {
+                    break 'epochs;
+                }
             }
         }
 
@@ -145,7 +162,7 @@ impl Trainer {
         let variance = |column: &[f32]| mean_and_variance(column, &transitions).1;
         Report {
             skipped_minibatches: (rows.len() - finite.len()) as u64,
-            metrics: UpdateMetrics {
+            metrics: (!finite.is_empty()).then(|| UpdateMetrics {
                 learning_rate: learning_rate as f32,
                 policy_loss,
                 value_loss,
@@ -158,7 +175,7 @@ impl Trainer {
                 value_mean: mean_and_variance(values, &transitions).0 as f32,
                 log_prob_gap: gap[0],
                 ..Default::default()
-            },
+            }),
         }
     }
 

@@ -26,7 +26,7 @@ proptest! {
         let now = Instant::now();
         let mut ledger = Ledger::new(batch, max_lag, 0);
         for (lease, &envs) in (0..).zip(&groups) {
-            ledger.set_groups(Lease(lease), &[envs]);
+            ledger.open(Lease(lease), &[envs]);
         }
         let (mut out, mut training, mut seen) = (Vec::new(), VecDeque::new(), HashSet::new());
         let (mut granted, mut updates) = (0, 0);
@@ -49,7 +49,7 @@ proptest! {
                 prop_assert!(updates as u64 - part.rollout.update <= max_lag);
                 prop_assert!(part.envs.clone().all(|env| seen.insert((part.rollout.id, env))));
             }
-            ledger.finish_update();
+            ledger.finish_update(Duration::ZERO);
             updates += 1;
         }
         prop_assert!(updates > 0);
@@ -61,8 +61,8 @@ proptest! {
 fn an_overdue_credit_is_reissued_and_its_stale_rollout_dropped() {
     let start = Instant::now();
     let mut ledger = Ledger::new(4, 0, 0);
-    ledger.set_groups(Lease(1), &[2]);
-    ledger.set_groups(Lease(2), &[2]);
+    ledger.open(Lease(1), &[2]);
+    ledger.open(Lease(2), &[2]);
     let [late, prompt] = grants(&mut ledger, start)[..] else { panic!("a batch is two credits") };
     deliver(&mut ledger, prompt, start);
     assert!(ledger.poll_batch().is_none() && grants(&mut ledger, start).is_empty());
@@ -72,7 +72,7 @@ fn an_overdue_credit_is_reissued_and_its_stale_rollout_dropped() {
     let [again] = grants(&mut ledger, later)[..] else { panic!("one place is free") };
     deliver(&mut ledger, again, later);
     assert_eq!(ledger.poll_batch().unwrap().len(), 2);
-    ledger.finish_update();
+    ledger.finish_update(Duration::ZERO);
 
     deliver(&mut ledger, late, later);
     assert!(ledger.poll_batch().is_none());
@@ -80,10 +80,36 @@ fn an_overdue_credit_is_reissued_and_its_stale_rollout_dropped() {
 }
 
 #[test]
+fn nobody_waits_for_a_late_actor_until_it_is_on_time_again() {
+    let mut now = Instant::now();
+    let mut ledger = Ledger::new(2, 0, 0);
+    ledger.open(Lease(1), &[2]);
+    ledger.open(Lease(2), &[2]);
+    let mut slow = Vec::new();
+    // Gives whether a batch could be cut with only the fast actor answering.
+    let mut round = |ledger: &mut Ledger<Grant>, slow: &mut Vec<Grant>, wait: u64| {
+        now += Duration::from_secs(wait);
+        ledger.expire(now);
+        slow.drain(..).for_each(|grant| deliver(ledger, grant, now));
+        while ledger.poll_batch().is_some() {
+            ledger.finish_update(Duration::ZERO);
+        }
+        for grant in grants(ledger, now) {
+            if grant.lease == Lease(1) { deliver(ledger, grant, now) } else { slow.push(grant) }
+        }
+        ledger.poll_batch().inspect(|_| ledger.finish_update(Duration::ZERO)).is_some()
+    };
+    let waits = [0, 0, 1, 1, 1, 0, 0];
+    let went_on = waits.map(|wait| round(&mut ledger, &mut slow, wait));
+    assert_eq!(went_on[..5], [true, false, true, true, true]);
+    assert!(went_on[5..].contains(&false));
+}
+
+#[test]
 fn a_rollout_needs_its_own_unused_credit() {
     let now = Instant::now();
     let mut ledger = Ledger::new(2, 0, 5);
-    ledger.set_groups(Lease(1), &[2]);
+    ledger.open(Lease(1), &[2]);
     let grant = ledger.poll_grant(now).unwrap();
     let mut attempt = |lease, envs, update| {
         ledger.deliver(Lease(lease), grant.id, envs, update, grant, now).is_ok()

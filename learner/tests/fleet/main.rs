@@ -1,6 +1,8 @@
 //! The fleet's rules, with no sockets and a made-up clock.
 
 mod ledger;
+mod roster;
+mod simulation;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -67,7 +67,7 @@ fn a_reward_on_the_last_step_alone_favours_its_action() {
         batch.rewards[ROWS - 1] = last_reward;
         assert_eq!(batch.actions[ROWS - 1], 1);
         let mut trainer = trainer(&["ppo.entropy_coef=0", "ppo.lambda=0", "ppo.minibatches=1"]);
-        trainer.update(&batch, 0.0);
+        trainer.update(&batch, 0.0, &|| false);
         saved::<f32>(&trainer, "policy.action_head.bias")
     };
     assert_eq!(bias_after(0.0), [0.0; 2]);
@@ -82,7 +82,7 @@ fn the_scale_of_the_rewards_changes_only_the_units_of_the_values() {
             for column in [&mut batch.rewards, &mut batch.values, &mut batch.next_values] {
                 column.iter_mut().for_each(|value| *value *= scale);
             }
-            trainer.update(&batch, 0.0);
+            trainer.update(&batch, 0.0, &|| false);
         }
         troupe_policy::host::to_vec::<f32>(&trainer.policy().parameters().trained())
     };
@@ -96,7 +96,7 @@ fn the_scale_of_the_rewards_changes_only_the_units_of_the_values() {
 fn an_update_moves_every_weight_matrix() {
     let mut trainer = trainer(&[]);
     let before = trainer.save();
-    trainer.update(&random_batch(0), 0.0);
+    trainer.update(&random_batch(0), 0.0, &|| false);
     for (name, array) in trainer.save().iter().filter(|(name, _)| name.starts_with("policy.")) {
         assert_ne!(array, &before[name], "{name}");
     }
@@ -107,13 +107,12 @@ fn a_step_spent_resetting_is_not_trained_on() {
     let weights_with = |junk: f32| {
         let mut batch = random_batch(1);
         let row = 2 * ENVS;
-        (batch.outcomes[row - ENVS], batch.outcomes[row]) =
-            (Outcome::Truncated, Outcome::Resetting);
+        (batch.outcomes[row - ENVS], batch.outcomes[row]) = (Outcome::Truncated, Outcome::Void);
         let mut observations: Vec<f32> = bytemuck::pod_collect_to_vec(&batch.observations[0]);
         (observations[row], batch.rewards[row], batch.values[row]) = (junk, junk, junk);
         batch.observations = column(&observations);
         let mut trainer = trainer(&[]);
-        trainer.update(&batch, 0.0);
+        trainer.update(&batch, 0.0, &|| false);
         bytemuck::pod_collect_to_vec::<u8, f32>(&trainer.weights())
     };
     let pairs = weights_with(0.0).into_iter().zip(weights_with(9.0));
@@ -121,10 +120,31 @@ fn a_step_spent_resetting_is_not_trained_on() {
 }
 
 #[test]
+fn a_batch_that_overflows_or_is_void_changes_nothing() {
+    let mut trainer = trainer(&[]);
+    trainer.update(&random_batch(0), 0.0, &|| false);
+    let before = trainer.save();
+    for batch in [
+        Rollout { rewards: vec![f32::MAX; ROWS], ..random_batch(1) },
+        Rollout { outcomes: vec![Outcome::Void; ROWS], ..random_batch(1) },
+    ] {
+        assert!(trainer.update(&batch, 0.0, &|| false).metrics.is_none());
+        assert!(trainer.save() == before);
+    }
+}
+
+#[test]
+fn a_stop_ends_an_update_after_its_minibatch() {
+    let mut trainer = trainer(&[]);
+    trainer.update(&random_batch(0), 0.0, &|| true);
+    assert_eq!(saved::<f64>(&trainer, "adam.steps"), [1.0]);
+}
+
+#[test]
 fn normalisers_hold_the_moments_of_everything_seen() {
     let (mut trainer, mut seen) = (trainer(&[]), Vec::new());
     for batch in (0..3).map(random_batch) {
-        trainer.update(&batch, 0.0);
+        trainer.update(&batch, 0.0, &|| false);
         let observations: Vec<f32> = bytemuck::pod_collect_to_vec(&batch.observations[0]);
         seen.extend(observations.into_iter().map(f64::from));
     }
@@ -140,7 +160,7 @@ fn normalisers_hold_the_moments_of_everything_seen() {
 fn saving_and_restoring_between_updates_changes_no_bit() {
     let train = |trainer: &mut Trainer, seeds: std::ops::Range<u64>| {
         for seed in seeds {
-            trainer.update(&random_batch(seed), 0.5);
+            trainer.update(&random_batch(seed), 0.5, &|| false);
         }
     };
     let mut straight = trainer(&[]);

@@ -6,7 +6,7 @@ import mmap
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from troupe.host.errors import SetupError
 from troupe.host.spaces import Leaf
@@ -17,8 +17,8 @@ class Observations:
 
     def __init__(self, leaves: list[Leaf], arrays: list[NDArray[Any]]) -> None:
         self._columns = list(zip(leaves, arrays))
-        # Most observations are one array. One of this shape may go straight into its row.
-        self.plain_shape = None if leaves[0].keys else leaves[0].shape
+        # Most observations are one array of floats. One of this shape may go straight into its row.
+        self.plain_shape = None if leaves[0].keys or not leaves[0].is_float else leaves[0].shape
         self.plain_rows = [arrays[0][row, ...] for row in range(len(arrays[0]))]
 
     def write(self, row: int, observation: Any) -> None:
@@ -37,9 +37,20 @@ def _pick(value: Any, leaf: Leaf, shape: tuple[int, ...]) -> Any:
             value = value[key]
     except (LookupError, TypeError) as error:
         raise SetupError(f"its observation has no `{leaf.path}`, but its space does") from error
+    if value is None:
+        raise SetupError(f"`{leaf.path}` is None")
     # Assignment would broadcast a wrong shape in silence. np.shape is slow, so it comes second.
     if getattr(value, "shape", ()) != shape and np.shape(value) != shape:
         raise SetupError(f"`{leaf.path}` has shape {np.shape(value)}, but its space says {shape}")
+    # It would also turn 0.9 into 0, and 256 into 0.
+    if not leaf.is_float and type(value) is not int and getattr(value, "dtype", None) != leaf.dtype:
+        given = np.asarray(value)
+        with np.errstate(invalid="ignore"):
+            lost = given[given.astype(leaf.dtype) != given]
+        if lost.size:
+            raise SetupError(
+                f"`{leaf.path}` holds {lost[0]}, but its space's dtype is {leaf.dtype}"
+            )
     return value
 
 
@@ -49,7 +60,7 @@ class Buffers:
     def __init__(
         self, memory: mmap.mmap, layout: dict[str, Any], leaves: list[Leaf], rows: slice
     ) -> None:
-        def view(offset: int, dtype: str, shape: tuple[int, ...] = ()) -> NDArray[Any]:
+        def view(offset: int, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> NDArray[Any]:
             return np.ndarray((layout["envs"], *shape), dtype, memory, layout["start"] + offset)[
                 rows
             ]

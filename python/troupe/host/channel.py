@@ -1,21 +1,23 @@
 """The host's end of the conversation with its actor.
 
-Every request and every reply is one line. A request is a group's number, which means "step it", or
-a JSON object that names a method of `Host` and its arguments. A reply is empty if there is nothing
-to say, else `{"ok": result}` or `{"error": text}`. Arrays go through shared memory instead.
+Every message is one line. The first holds the settings of `Host`. A request is then a group's
+number, which means "step it", or a JSON object that names a method of `Host` and its arguments. A
+reply is empty after a step, and else `{"ok": result}` or `{"error": failure}`; the actor's
+`worker.rs` has their forms. Arrays go through shared memory instead.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
+import mmap
 import os
 from typing import Any, BinaryIO
 
-from troupe.host.errors import describe
+from troupe.host.errors import SetupError, describe
 
 
-def serve(requests: BinaryIO, shared_memory: int) -> None:
+def serve(requests: BinaryIO, arrays_file: int, status_file: int) -> None:
     """Answers until the actor hangs up or something fails."""
     replies = requests.fileno()
     host = None
@@ -23,17 +25,21 @@ def serve(requests: BinaryIO, shared_memory: int) -> None:
         # Imported here so that a missing NumPy is reported like any other failure.
         from troupe.host.host import Host
 
-        host = Host(shared_memory)
+        status = memoryview(mmap.mmap(status_file, 0)).cast("I")
+        settings = json.loads(requests.readline(), object_hook=_restore_float)
+        host = Host(arrays_file, status, **settings)
         for line in requests:
             if line.startswith(b"{"):
-                request = json.loads(line, object_hook=_restore_float)
+                status[0] = 0
+                request = json.loads(line)
                 _reply(replies, {"ok": getattr(host, request.pop("method"))(**request)})
             else:
                 host.step(int(line))
                 os.write(replies, b"\n")
     except BaseException as error:
+        failure = {"cause": describe(error), "is_mistake": isinstance(error, SetupError)}
         with contextlib.suppress(ConnectionError):
-            _reply(replies, {"error": describe(error)})
+            _reply(replies, {"error": failure})
     finally:
         if host is not None:
             host.close()

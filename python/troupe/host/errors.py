@@ -10,17 +10,10 @@ class SetupError(Exception):
     """A mistake that the message explains in full, so that a traceback would only hide it."""
 
 
-class EnvError(Exception):
-    """Says where the exception that is its cause came from."""
-
-
 def describe(error: BaseException) -> str:
-    place = ""
-    if isinstance(error, EnvError) and error.__cause__ is not None:
-        place, error = f"{error}:", error.__cause__
     if isinstance(error, SetupError):
-        return f"{place} {error}".strip()
-    text = f"{place}\n{_traceback(error)}".strip()
+        return str(error)
+    text = _traceback(error).strip()
     return f"{text}\n{which_python()}" if isinstance(error, ImportError) else text
 
 

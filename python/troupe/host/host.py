@@ -7,6 +7,7 @@ import mmap
 import sys
 from typing import Any
 
+from troupe.host import fingerprints
 from troupe.host.buffers import Buffers
 from troupe.host.making import Maker
 from troupe.host.stepping import SingleEnvs, VectorEnv
@@ -16,57 +17,67 @@ from troupe.host.unit import Unit
 class Host:
     _maker: Maker
 
-    def __init__(self, shared_memory: int) -> None:
-        self._shared_memory = shared_memory
-        self._context: dict[str, Any] = {}
-        self._units: list[Unit] = []
+    def __init__(
+        self,
+        arrays_file: int,
+        status: memoryview,
+        env: dict[str, Any],
+        paths: list[str],
+        data_root: str | None,
+    ) -> None:
+        self._arrays_file = arrays_file
+        self._status = status
+        self._config = env
+        self._paths = paths
+        self._data_root = data_root
+        self._units: dict[int, Unit] = {}
         self._groups: list[list[SingleEnvs | VectorEnv]] = []
 
-    def load(
-        self, env: dict[str, Any], paths: list[str], context: dict[str, Any]
-    ) -> dict[str, Any]:
-        """Imports the env's code. `context` is what every call of the factory may be told."""
-        sys.path[:0] = paths
-        self._maker = Maker(env)
-        self._context = context
-        return {"scenes": self._maker.catalogue(), "takes_num_envs": self._maker.takes("num_envs")}
+    def load(self) -> dict[str, Any]:
+        """Imports the env's code."""
+        sys.path[:0] = self._paths
+        maker = self._maker = Maker(self._config)
+        return {"loaded": {"scenes": maker.catalogue(), "takes_num_envs": maker.takes("num_envs")}}
 
-    def build(self, units: list[dict[str, Any]]) -> dict[str, Any]:
-        """Replaces all envs, and gives their distinct spaces.
-
-        If the factory makes another number of envs than was planned, gives that number instead.
-        """
-        self.close()
+    def build(self, make: list[dict[str, Any]], keep: list[dict[str, Any]]) -> dict[str, Any]:
+        """Closes every unit but those to `keep`, and then makes the new ones."""
+        self._groups = []
+        for unwanted in self._units.keys() - {plan["id"] for plan in keep}:
+            self._units.pop(unwanted).close()
+        for plan in keep:
+            self._units[plan["id"]].set_scenes(plan["scenes"])
         spaces = []
-        for plan in units:
-            unit = Unit(self._maker, plan, self._context)
-            self._units.append(unit)
+        for plan in make:
+            unit = self._units[plan["id"]] = Unit(self._maker, plan, self._data_root, self._status)
             if unit.size != plan["size"]:
-                return {"unit_size": unit.size}
+                return {"resized": unit.size}
             if unit.spaces not in spaces:
                 spaces.append(unit.spaces)
-        return {"spaces": spaces}
 
-    def attach(self, groups: list[dict[str, Any]]) -> None:
-        """Maps the shared memory, and resets every env into it."""
-        memory = mmap.mmap(self._shared_memory, 0)
+        modules = self._maker.modules | {unit.module for unit in self._units.values()}
+        digests = fingerprints.of_modules(modules, self._paths) | self._maker.version()
+        can_be_told = [number for number, unit in self._units.items() if unit.can_be_told]
+        return {"built": {"spaces": spaces, "can_be_told": can_be_told, "fingerprints": digests}}
+
+    def attach(self, groups: list[dict[str, Any]]) -> str:
+        """Maps the shared memory, and resets every new env into it."""
+        memory = mmap.mmap(self._arrays_file, 0)
         self._groups = [[] for _ in groups]
-        # The actor gives a host neighbouring rows of each group, in order.
-        runs = itertools.groupby(self._units, lambda unit: (unit.group, unit.is_vector and unit))
+        # The actor gives a host neighbouring rows of each group, and numbers them in order.
+        in_order = [unit for _, unit in sorted(self._units.items())]
+        runs = itertools.groupby(in_order, lambda unit: (unit.group, unit.is_vector and unit))
         for (group, is_vector), run in runs:
             units = list(run)
             rows = slice(units[0].row, units[-1].row + units[-1].size)
             buffers = Buffers(memory, groups[group], units[0].leaves, rows)
             stepper = VectorEnv(units[0], buffers) if is_vector else SingleEnvs(units, buffers)
             self._groups[group].append(stepper)
+        return "done"
 
     def step(self, group: int) -> None:
         for envs in self._groups[group]:
             envs.step()
 
     def close(self) -> None:
-        self._groups = []
         while self._units:
-            env = self._units.pop().env
-            if hasattr(env, "close"):
-                env.close()
+            self._units.popitem()[1].close()

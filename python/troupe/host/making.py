@@ -6,7 +6,8 @@ import contextlib
 import functools
 import importlib
 import inspect
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from troupe.host.errors import SetupError, which_python
@@ -19,6 +20,8 @@ class Maker:
             functools.partial(_find(wrapper["id"], "env.wrappers"), **wrapper["kwargs"])
             for wrapper in config["wrappers"]
         ]
+        names = [config["factory"], *(wrapper["id"] for wrapper in config["wrappers"])]
+        self.modules = {name.partition(":")[0] for name in names if name}
         self._parameters: set[str] = set()
         self._factory: Callable[..., Any]
         if config["id"] is not None:
@@ -33,17 +36,29 @@ class Maker:
         """Whether Troupe's value for `name` would reach the factory."""
         return name in self._parameters and name not in self._kwargs
 
-    def catalogue(self) -> list[str]:
-        """The factory's `scenes` attribute: names, or a function that gives them."""
-        scenes = getattr(self._factory, "scenes", [])
-        names = scenes() if callable(scenes) else scenes
+    def catalogue(self) -> list[tuple[str, int]]:
+        """From the factory's `scenes`: names, a dict of their episodes, or a function for either."""
+        given = self._attribute("scenes", [])
         # A set's order differs from process to process.
-        names = sorted(names) if isinstance(names, (set, frozenset)) else names
-        if not isinstance(names, str):
-            names = list(names)
-            if all(isinstance(name, str) for name in names):
-                return list(names)
-        raise SetupError(f"the factory's `scenes` must be a list of strings, not {names!r}")
+        given = sorted(given) if isinstance(given, (set, frozenset)) else given
+        with contextlib.suppress(TypeError):
+            pairs = given.items() if isinstance(given, Mapping) else ((name, 0) for name in given)
+            scenes = [(name, operator.index(episodes)) for name, episodes in pairs]
+            if not isinstance(given, str) and all(isinstance(n, str) and e >= 0 for n, e in scenes):
+                return scenes
+        raise SetupError(
+            "the factory's `scenes` must be a list of names, or a dict from each name to its "
+            f"number of episodes, and not {given!r:.200}"
+        )
+
+    def version(self) -> dict[str, str]:
+        """The fingerprint of whatever the factory's `version` stands for, such as its data."""
+        version = self._attribute("version", None)
+        return {} if version is None else {"the factory's `version`": str(version)}
+
+    def _attribute(self, name: str, default: Any) -> Any:
+        value = getattr(self._factory, name, default)
+        return value() if callable(value) else value
 
     def make(self, **context: Any) -> Any:
         """Gives the factory those parts of `context` that it names."""
@@ -74,11 +89,13 @@ def _make_by_id(env_id: str, /, **kwargs: Any) -> Any:
 def _find(name: str, key: str) -> Any:
     """What `module:attribute` refers to."""
     module, _, attribute = name.partition(":")
-    found: Any = _import(module, key)
+    if module.endswith(".py"):
+        raise SetupError(f"`{key}` takes a module's name: leave out the .py of {module!r}")
+    found = imported = _import(module, key)
     for part in attribute.split("."):
         found = getattr(found, part, None)
     if not callable(found):
-        raise SetupError(f"`{key}`: module {module!r} has no function or class {attribute!r}")
+        raise SetupError(f"`{key}`: {imported!r} has no function or class {attribute!r}")
     return found
 
 

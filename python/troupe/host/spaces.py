@@ -24,8 +24,9 @@ class Leaf:
     path: str
     keys: tuple[Any, ...]
     """Indexing an observation by each in turn reaches the leaf."""
-    dtype: str
+    dtype: np.dtype[Any]
     shape: tuple[int, ...]
+    is_float: bool
 
 
 def flatten(space: Any, path: str, keys: tuple[Any, ...] = ()) -> tuple[Any, list[Leaf]]:
@@ -44,14 +45,14 @@ def flatten(space: Any, path: str, keys: tuple[Any, ...] = ()) -> tuple[Any, lis
         return {"tuple": [tree for tree, _ in items]}, leaves
     if "Discrete" in kinds:
         discrete = {"n": int(space.n), "start": int(getattr(space, "start", 0))}
-        return {"leaf": {"discrete": discrete}}, [Leaf(path, keys, "int64", ())]
+        return {"leaf": {"discrete": discrete}}, [Leaf(path, keys, np.dtype("int64"), (), False)]
     if "Box" in kinds:
         name = np.dtype(space.dtype).name
         dtype, shape = _WIDENED.get(name, name), tuple(int(size) for size in space.shape)
         low = _finite(np.asarray(space.low, dtype=float).min(initial=math.inf))
         high = _finite(np.asarray(space.high, dtype=float).max(initial=-math.inf))
         box = {"dtype": dtype, "shape": shape, "low": low, "high": high}
-        return {"leaf": {"box": box}}, [Leaf(path, keys, dtype, shape)]
+        return {"leaf": {"box": box}}, [Leaf(path, keys, np.dtype(dtype), shape, "float" in dtype)]
     raise SetupError(
         f"unsupported space: `{path}` is a {type(space).__name__}. Observations may be Box, "
         "Discrete, or a Dict or Tuple of those, and actions must be Discrete; convert or remove "

@@ -2,7 +2,7 @@
 
 Whatever an env's own convention, an episode's last step leaves its final observation in
 `final_observations`. `observations` then holds the next episode's first, except where a vector env
-needs one more step to reset: that step's outcome is RESETTING.
+needs one more step to reset: that step's outcome is VOID.
 """
 
 from __future__ import annotations
@@ -14,87 +14,83 @@ from numpy.typing import NDArray
 
 from troupe.host.buffers import Buffers
 from troupe.host.errors import SetupError
-from troupe.host.unit import Unit
+from troupe.host.unit import RESET, STEP, VECTOR_STEP, Unit
 
-RUNNING, TERMINATED, TRUNCATED, RESETTING = range(4)
+RUNNING, TERMINATED, TRUNCATED, VOID = range(4)
+_FIVE_VALUES = "`step` must return (observation, reward, terminated, truncated, info)"
 
 
 class SingleEnvs:
-    """Plain envs on neighbouring rows. Construction resets them."""
+    """Plain envs on neighbouring rows. Construction resets those that are new."""
 
     def __init__(self, units: list[Unit], buffers: Buffers) -> None:
         self._units = units
         self._buffers = buffers
-        self._steps = [unit.env.step for unit in units]
+        self._steps = [(row, unit.codes[STEP], unit.env.step) for row, unit in enumerate(units)]
         for row, unit in enumerate(units):
-            try:
+            if unit.is_new:
                 self._reset(row, seed=unit.seed)
-            except Exception as error:
-                raise unit.failure("reset") from error
+                unit.is_new = False
 
     def step(self) -> None:
-        buffers = self._buffers
+        buffers, status = self._buffers, self._units[0].status
         observations, rewards = buffers.observations, buffers.rewards
         plain_shape, plain_rows = observations.plain_shape, observations.plain_rows
         actions = (buffers.actions + self._units[0].first_action).tolist()
         buffers.outcomes.fill(RUNNING)
-        row, method = 0, "step"
-        try:
-            for row, step in enumerate(self._steps):
-                observation, rewards[row], terminated, truncated, _ = step(actions[row])
-                if terminated or truncated:
-                    buffers.outcomes[row] = TERMINATED if terminated else TRUNCATED
-                    # Copied before the reset, which may overwrite the same array.
-                    buffers.final_observations.write(row, observation)
-                    method = "reset"
-                    self._reset(row)
-                    method = "step"
-                elif getattr(observation, "shape", False) == plain_shape:
-                    plain_rows[row][...] = observation
-                else:
-                    observations.write(row, observation)
-        except Exception as error:
-            raise self._units[row].failure(method) from error
+        for row, code, step in self._steps:
+            status[0] = code
+            result = step(actions[row])
+            try:
+                observation, rewards[row], terminated, truncated, _ = result
+            except (TypeError, ValueError) as error:
+                raise SetupError(f"{_FIVE_VALUES}, with a number as the reward") from error
+            if terminated or truncated:
+                buffers.outcomes[row] = TERMINATED if terminated else TRUNCATED
+                # Copied before the reset, which may overwrite the same array.
+                buffers.final_observations.write(row, observation)
+                self._reset(row)
+            elif getattr(observation, "shape", False) == plain_shape:
+                plain_rows[row][...] = observation
+            else:
+                observations.write(row, observation)
 
     def _reset(self, row: int, **seed: int) -> None:
         unit = self._units[row]
+        unit.announce(RESET)
         observation, info = _pair(unit.env.reset(**seed))
         self._buffers.observations.write(row, observation)
         self._buffers.scenes[row] = unit.scene_id(info.get("scene"))
 
 
 class VectorEnv:
-    """A vector env in any autoreset mode. Construction resets it."""
+    """A vector env in any autoreset mode. Construction resets it if it is new."""
 
     def __init__(self, unit: Unit, buffers: Buffers) -> None:
         self._unit = unit
         self._buffers = buffers
         self._mode = _declared_mode(unit.env)
-        self._resetting: NDArray[np.bool_] | None = None
-        try:
+        if unit.is_new:
+            unit.announce(RESET)
             observations, info = _pair(unit.env.reset(seed=unit.seed))
             buffers.observations.write_batch(observations)
             self._note_scenes(np.ones(unit.size, dtype=bool), info)
-        except Exception as error:
-            raise unit.failure("reset") from error
+            unit.is_new = False
 
     def step(self) -> None:
-        try:
-            self._step()
-        except Exception as error:
-            raise self._unit.failure("step") from error
-
-    def _step(self) -> None:
-        buffers, env = self._buffers, self._unit.env
-        actions = buffers.actions + self._unit.first_action
-        observations, buffers.rewards[:], terminated, truncated, info = env.step(actions)
+        buffers, unit, env = self._buffers, self._unit, self._unit.env
+        unit.announce(VECTOR_STEP)
+        result = env.step(buffers.actions + unit.first_action)
+        if len(result) != 5:
+            raise SetupError(_FIVE_VALUES)
+        observations, buffers.rewards[:], terminated, truncated, info = result
         buffers.observations.write_batch(observations)
         ended = np.logical_or(terminated, truncated)
         buffers.outcomes[:] = np.where(terminated, TERMINATED, ended * TRUNCATED)
 
-        resetting, self._resetting = self._resetting, None
+        resetting, unit.resetting = unit.resetting, None
         if resetting is not None:
-            buffers.outcomes[resetting] = RESETTING
+            buffers.outcomes[resetting] = VOID
             buffers.rewards[resetting] = 0
             ended[resetting] = False
             self._note_scenes(resetting, info)
@@ -109,7 +105,7 @@ class VectorEnv:
             return
         buffers.final_observations.write_batch(observations, ended)
         if mode == "NextStep":
-            self._resetting = ended
+            unit.resetting = ended
         else:
             observations, info = env.reset(options={"reset_mask": ended})
             buffers.observations.write_batch(observations, ended)

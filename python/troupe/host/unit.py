@@ -5,28 +5,43 @@ from __future__ import annotations
 from typing import Any
 
 from troupe.host import spaces
-from troupe.host.errors import EnvError
 from troupe.host.making import Maker
 
 UNKNOWN_SCENE = -1
+BUILD, RESET, STEP, VECTOR_STEP = CALLS = range(4)
 
 
 class Unit:
-    def __init__(self, maker: Maker, plan: dict[str, Any], host_context: dict[str, Any]) -> None:
+    def __init__(
+        self, maker: Maker, plan: dict[str, Any], data_root: str | None, status: memoryview
+    ) -> None:
         self.group: int = plan["group"]
         self.row: int = plan["row"]
         self.seed: int = plan["seed"]
-        self._index: int = plan["index"]
-        self._scene_ids: dict[str, int] = dict(plan["scenes"])
+        self.status = status
+        """Gets one of `codes` before each call of the env, so the actor can place a crash."""
+        self.codes = [1 + plan["id"] * len(CALLS) + call for call in CALLS]
+        self.is_new = True
+        self.resetting: Any = None
+        """Which envs of a vector env will spend their next step on a reset, if any."""
+
+        self._note_scenes(plan["scenes"])
+        self.announce(BUILD)
         self.env = maker.make(
-            scenes=list(self._scene_ids),
-            seed=self.seed,
-            index=self._index,
+            scenes=list(self._scenes),
             num_envs=plan["size"],
-            **host_context,
+            data_root=data_root,
+            **{name: plan[name] for name in ("seed", "index", "device")},
         )
         self.is_vector = hasattr(self.env, "single_observation_space")
         self.size = int(self.env.num_envs) if self.is_vector else 1
+
+        layers = [self.env]
+        while (inner := getattr(layers[-1], "env", None)) is not None and inner not in layers:
+            layers.append(inner)
+        self.module = type(layers[-1]).__module__
+        self._told = next((layer for layer in layers if hasattr(layer, "set_scenes")), None)
+        self.can_be_told = self._told is not None
 
         prefix = "single_" if self.is_vector else ""
         observation_space = getattr(self.env, f"{prefix}observation_space")
@@ -36,13 +51,26 @@ class Unit:
         self.spaces = {"observation": observation, "action": action}
         self.first_action = int(getattr(action_space, "start", 0))
 
+    def announce(self, call: int) -> None:
+        self.status[0] = self.codes[call]
+
+    def set_scenes(self, scenes: list[dict[str, Any]]) -> None:
+        before = self._scenes
+        self._note_scenes(scenes)
+        if self._told is not None and self._scenes != before:
+            self.announce(BUILD)
+            self._told.set_scenes(list(self._scenes))
+
     def scene_id(self, reported: object) -> int:
         """From the `scene` that a reset's info may hold. An env with one scene need not say."""
         if len(self._scene_ids) == 1:
             return next(iter(self._scene_ids.values()))
         return self._scene_ids.get(str(reported), UNKNOWN_SCENE)
 
-    def failure(self, method: str) -> EnvError:
-        """To be raised from the env's own exception."""
-        scene = f" (scene {next(iter(self._scene_ids))!r})" if len(self._scene_ids) == 1 else ""
-        return EnvError(f"env {self._index}{scene} failed in {method}")
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def _note_scenes(self, scenes: list[dict[str, Any]]) -> None:
+        self._scenes: list[str] = [scene["name"] for scene in scenes]
+        self._scene_ids: dict[str, int] = {scene["name"]: scene["id"] for scene in scenes}

@@ -8,13 +8,16 @@ use std::io::Write;
 use std::panic::PanicHookInfo;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Parser;
 use tracing::Level;
-use troupe_actor::{Ending, Interrupt};
+use troupe_actor::{Destination, Ending, Interrupt};
 use troupe_cli::process::{self, StopSignal};
 use troupe_cli::{args, config, cores, engine};
+use troupe_common::token::{READ_TOKEN_VARIABLE, TOKEN_VARIABLE, Token};
+use troupe_learner::{Access, TlsFiles};
 use troupe_policy::runtime;
 
 use self::terminal::Progress;
@@ -37,8 +40,7 @@ fn end_with_cause(panic: &PanicHookInfo) {
         Some((_, cause)) => anyhow!("libtorch failed: {cause}"),
         None => anyhow!("Troupe has a bug: {panic}"),
     };
-    process::conclude(Err(error));
-    process::exit_now();
+    process::abort(error)
 }
 
 fn take_role() -> Result<ExitCode> {
@@ -64,9 +66,19 @@ fn learn(args: args::Learner) -> Result<ExitCode> {
         config,
         run_dir: args.run.run_dir,
         listen: args.listen,
-        fixed_actors: args.fixed_actors,
+        access: Access {
+            token: Token::load(args.tokens.token_file.as_deref(), TOKEN_VARIABLE)?,
+            read_token: Token::load(args.tokens.read_token_file.as_deref(), READ_TOKEN_VARIABLE)?,
+            tls: args
+                .tls_cert
+                .zip(args.tls_key)
+                .map(|(certificate, key)| TlsFiles { certificate, key }),
+        },
+        local_actors: args.local_actors,
+        accepts_env_change: args.accept_env_change,
+        abort: process::abort,
     };
-    let summary = troupe_learner::run(&options, &stop, &mut |metrics| progress.show(metrics));
+    let summary = troupe_learner::run(&options, stop, &mut |metrics| progress.show(metrics));
     progress.finish();
     let summary = summary?;
     writeln!(std::io::stdout(), "{}", serde_json::to_string(&summary)?)?;
@@ -84,12 +96,19 @@ fn act(args: args::Actor) -> Result<ExitCode> {
     );
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let options = troupe_actor::Options {
-        learner: args.learner,
+        learner: Destination {
+            address: args.learner,
+            token: Token::load(args.token_file.as_deref(), TOKEN_VARIABLE)?,
+            authority: args.tls_ca,
+            patience: Duration::from_secs(args.give_up_after as u64),
+        },
         name: args.name.unwrap_or_else(|| format!("{host}/{}", std::process::id())),
         envs: args.envs,
         cores: args.cores.unwrap_or_else(cores::half),
         python: args.paths.python,
         device: args.device,
+        env_devices: (args.env_devices)
+            .map(|list| list.into_iter().filter(|device| !device.is_empty()).collect()),
         data_root: args.paths.data_root,
     };
     match (troupe_actor::run(&options, &interrupt)?, signal.exit_code()) {

@@ -5,8 +5,9 @@ use std::process::{Command, Stdio};
 
 use troupe_common::config::EnvConfig;
 
-const HAS_ANY: &str =
-    "import importlib.util as u, sys; sys.exit(not any(map(u.find_spec, sys.argv[1:])))";
+/// The working folder is left out, as it is in a host.
+const HAS_ANY: &str = "import sys; sys.path = list(filter(None, sys.path)); import importlib.util as u; \
+     sys.exit(not any(map(u.find_spec, sys.argv[1:])))";
 
 /// The `python3` on `PATH` if it has Gymnasium, as an activated environment would; a factory may do
 /// with Gym. Otherwise the one that Troupe was built beside, which has what the examples need.

@@ -1,4 +1,4 @@
-//! The arrays through which hosts get actions and give results.
+//! The arrays through which workers get actions and give results.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -7,9 +7,8 @@ use std::io;
 use memmap2::{MmapMut, MmapOptions};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;
+use troupe_common::rollout::Outcome;
 use troupe_common::schema::Schema;
-
-use crate::shard::View;
 
 /// A cache line, which is also enough for any dtype.
 const ALIGNMENT: usize = 64;
@@ -21,7 +20,7 @@ pub fn create() -> io::Result<File> {
 }
 
 /// Where one group's arrays are: byte offsets from `start`, which is an offset in the file.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Layout {
     envs: usize,
     start: usize,
@@ -33,12 +32,37 @@ pub struct Layout {
     final_observations: Vec<usize>,
 }
 
+/// A group between steps. Every array has one row for each env.
+pub struct View<'a> {
+    /// What the next actions are to be chosen on, leaf by leaf. Envs reset themselves, so after an
+    /// ending this is the next episode's first observation, unless the next step is void.
+    pub observations: Vec<&'a [u8]>,
+    /// The scene that each of `observations` is in; negative where unknown.
+    pub scene_ids: &'a [i32],
+    /// Of the last step.
+    pub rewards: &'a [f32],
+    pub outcomes: &'a [Outcome],
+    /// Meaningful only where the last step ended an episode.
+    pub final_observations: Vec<&'a [u8]>,
+    /// Where the last step must not be trained on, whatever its outcome.
+    pub is_broken: &'a [bool],
+}
+
+/// What workers write, as [`View`] describes it.
+pub struct Arrays<'a> {
+    pub rewards: &'a mut [f32],
+    pub outcomes: &'a mut [Outcome],
+    pub scene_ids: &'a mut [i32],
+    pub observations: Vec<&'a mut [u8]>,
+    pub final_observations: Vec<&'a mut [u8]>,
+}
+
 pub struct GroupMemory {
     layout: Layout,
     /// Of one observation.
     leaf_bytes: Vec<usize>,
     map: MmapMut,
-    /// Whether hosts may be writing.
+    /// Whether workers may be writing.
     is_lent: bool,
 }
 
@@ -65,7 +89,7 @@ pub fn map_groups(file: &File, groups: &[usize], schema: &Schema) -> io::Result<
         };
         start += len;
         file.set_len(start as u64)?;
-        // SAFETY: only this actor's hosts share the file, and they write to a group's part only
+        // SAFETY: only this actor's workers share the file, and they write to a group's part only
         // between a request and its reply, when `is_lent` keeps this process from looking.
         let map = unsafe { MmapOptions::new().offset(layout.start as u64).len(len).map_mut(file)? };
         Ok(GroupMemory { layout, leaf_bytes: leaf_bytes.clone(), map, is_lent: false })
@@ -78,7 +102,7 @@ impl GroupMemory {
         &self.layout
     }
 
-    /// Writes the actions, and leaves the memory to the hosts.
+    /// Writes the actions, and leaves the memory to the workers.
     pub fn lend(&mut self, actions: &[i64]) {
         assert!(!self.is_lent && actions.len() == self.layout.envs);
         self.map[self.layout.actions..][..size_of_val(actions)]
@@ -90,7 +114,32 @@ impl GroupMemory {
         self.is_lent = false;
     }
 
-    pub fn view(&self) -> View<'_> {
+    /// No worker writes these.
+    pub fn actions(&self) -> &[i64] {
+        bytemuck::cast_slice(
+            &self.map[self.layout.actions..][..self.layout.envs * size_of::<i64>()],
+        )
+    }
+
+    /// Not for use while a Python process may be writing.
+    pub fn arrays_mut(&mut self) -> Arrays<'_> {
+        let Layout { envs, rewards, .. } = self.layout;
+        let mut rest = &mut self.map[rewards..];
+        // In the order of their placing.
+        let mut next = |row_bytes: usize| {
+            let padded = rest.split_off_mut(..(envs * row_bytes).next_multiple_of(ALIGNMENT));
+            &mut padded.expect("it was placed")[..envs * row_bytes]
+        };
+        Arrays {
+            rewards: bytemuck::cast_slice_mut(next(size_of::<f32>())),
+            outcomes: bytemuck::checked::cast_slice_mut(next(size_of::<u8>())),
+            scene_ids: bytemuck::cast_slice_mut(next(size_of::<i32>())),
+            observations: self.leaf_bytes.iter().copied().map(&mut next).collect(),
+            final_observations: self.leaf_bytes.iter().copied().map(&mut next).collect(),
+        }
+    }
+
+    pub fn view<'a>(&'a self, is_broken: &'a [bool]) -> View<'a> {
         assert!(!self.is_lent, "the group is in mid-step");
         let layout = &self.layout;
         let array =
@@ -104,6 +153,7 @@ impl GroupMemory {
             rewards: bytemuck::cast_slice(array(layout.rewards, size_of::<f32>())),
             outcomes: bytemuck::checked::cast_slice(array(layout.outcomes, size_of::<u8>())),
             final_observations: leaves(&layout.final_observations),
+            is_broken,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A process group that cannot outlive the actor.
+//! A process group that cannot outlive the actor, nor its worker's place in it.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -8,13 +8,17 @@ use std::process::{Child, Command, Stdio};
 ///
 /// The pipe closes however the actor ends, SIGKILL included. That also takes care of a host that is
 /// stuck in native code, and of whatever its simulator has started. Being in another group keeps
-/// the terminal's Ctrl-C from the hosts, too.
+/// the terminal's Ctrl-C from the host, too.
 pub struct ProcessGroup(Child);
 
 impl ProcessGroup {
     pub fn new() -> io::Result<Self> {
         Command::new("/bin/sh")
-            .args(["-c", "trap '' HUP INT TERM; read -r line; kill -KILL 0", "troupe-env-watchdog"])
+            .args([
+                "-c",
+                "trap '' HUP INT TERM USR1 USR2; read -r line; kill -KILL 0",
+                "troupe-env-watchdog",
+            ])
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .process_group(0)

@@ -1,0 +1,188 @@
+//! An actor's envs, of whatever kind, behind one batch interface.
+//!
+//! Envs step in groups. A step is begun and finished apart, so that one group's inference can run
+//! while another steps. If a worker fails, its envs give broken steps until the next build.
+
+mod building;
+mod crew;
+mod memory;
+pub mod native;
+mod plan;
+mod python;
+mod screen;
+mod worker;
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use troupe_common::config::{EnvConfig, LimitsConfig, SceneOrder};
+use troupe_common::rollout::Invalid;
+use troupe_common::scenes::Scene;
+use troupe_common::schema::Spaces;
+use troupe_common::wire::{Fingerprints, Ready};
+
+pub use self::building::Fault;
+use self::building::Standing;
+use self::crew::Crew;
+pub use self::crew::Source;
+use self::memory::GroupMemory;
+pub use self::memory::View;
+use self::plan::{Plan, UnitSize};
+pub use self::plan::{Sizes, Unit};
+use self::screen::Screen;
+use self::worker::{Reply, Request};
+use crate::Interrupt;
+
+/// Everything about a shard that cannot change while it lives.
+#[derive(Clone, PartialEq)]
+pub struct Setup {
+    pub env: EnvConfig,
+    pub python: Option<PathBuf>,
+    pub data_root: Option<PathBuf>,
+    /// At zero, native envs run on the calling thread. Python always gets a process.
+    pub workers: usize,
+    /// For simulators.
+    pub devices: Vec<String>,
+    pub sizes: Sizes,
+    pub order: SceneOrder,
+    pub limits: LimitsConfig,
+}
+
+pub struct Shard {
+    setup: Setup,
+    crew: Crew,
+    catalogue: Vec<Scene>,
+    plan: Plan,
+    /// For each unit of the plan: what its worker has, if anything.
+    standing: Vec<Option<Standing>>,
+    /// The ids of the units that have been made since this was last taken.
+    renewed: Vec<usize>,
+    /// This and what follows are empty until an env has been made.
+    spaces: Option<Spaces>,
+    memory: Vec<GroupMemory>,
+    screens: Vec<Screen>,
+    workers_of_group: Vec<Vec<usize>>,
+    fingerprints: Fingerprints,
+    file: File,
+    has_been_ready: bool,
+}
+
+impl Shard {
+    /// Starts the workers, and has them load the env's code. There are no envs until the first build.
+    pub fn start(setup: Setup, source: Source, interrupt: &Interrupt) -> Result<Self> {
+        let file = memory::create().context("cannot create shared memory")?;
+        let mut crew = Crew::new(source, &setup, interrupt.clone());
+        let loaded = crew.revive(&Vec::from_iter(0..crew.size()), &setup, &file)?.pop();
+        if let Some(failure) = crew.failures.pop() {
+            bail!(failure.cause);
+        }
+        let Some(Reply::Loaded { scenes, takes_num_envs }) = loaded else {
+            bail!("a worker broke the protocol");
+        };
+        let unit_size = if takes_num_envs { UnitSize::AsAsked } else { UnitSize::Fixed(1) };
+        let plan = Plan::new(setup.sizes, crew.size(), &setup.devices, unit_size)?;
+        let scene = |(name, episodes)| Scene { id: 0, name, episodes };
+        Ok(Self {
+            catalogue: scenes.into_iter().map(scene).collect(),
+            standing: vec![None; plan.units.len()],
+            renewed: Vec::new(),
+            spaces: None,
+            memory: Vec::new(),
+            screens: Vec::new(),
+            workers_of_group: Vec::new(),
+            fingerprints: Fingerprints::new(),
+            has_been_ready: false,
+            setup,
+            crew,
+            plan,
+            file,
+        })
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// The scenes that the factory lists.
+    pub fn catalogue(&self) -> &[Scene] {
+        &self.catalogue
+    }
+
+    /// This, and all that follows, is only for a shard that has been built.
+    pub fn spaces(&self) -> &Spaces {
+        self.spaces.as_ref().expect("the shard has been built")
+    }
+
+    /// The number of envs in each group.
+    pub fn groups(&self) -> &[usize] {
+        &self.plan.groups
+    }
+
+    pub fn ready(&self, assignment: u64) -> Ready {
+        Ready {
+            assignment,
+            spaces: self.spaces().clone(),
+            groups: self.groups().to_vec(),
+            fingerprints: self.fingerprints.clone(),
+            episodes: self.plan.episodes(),
+        }
+    }
+
+    /// The units that have been made since the last call, and so are in new episodes.
+    pub fn take_renewed(&mut self) -> impl Iterator<Item = &Unit> {
+        self.renewed.drain(..).map(|id| &self.plan.units[id])
+    }
+
+    /// `actions` has one index for each env, counted from zero.
+    pub fn begin_step(&mut self, group: usize, actions: &[i64]) {
+        self.memory[group].lend(actions);
+        self.crew.send(&self.workers_of_group[group], |_| Request::Step { group }, &self.memory);
+    }
+
+    /// Steps must be finished in the order that they were begun. The only error is an interrupt.
+    pub fn finish_step(&mut self, group: usize) -> Result<()> {
+        self.crew.receive(&self.workers_of_group[group], &mut self.memory)?;
+        self.memory[group].take_back();
+        let Self { plan, crew, spaces, memory, screens, .. } = self;
+        let suspects = if crew.failures.is_empty() { &[] } else { &plan.units[..] };
+        let dead = suspects.iter().filter(|unit| unit.group == group && !crew.is_up(unit.worker));
+        screens[group].check_step(
+            memory[group].arrays_mut(),
+            dead.flat_map(Unit::rows),
+            spaces.as_ref().expect("the shard has been built").observation(),
+            &|row, scene| locate(plan, group, row, scene),
+        );
+        Ok(())
+    }
+
+    /// Only for a group that is not in mid-step.
+    pub fn view(&self, group: usize) -> View<'_> {
+        self.memory[group].view(&self.screens[group].is_broken)
+    }
+
+    /// The unusable values that the group's envs have given since the last call.
+    pub fn take_invalid(&mut self, group: usize) -> Invalid {
+        std::mem::take(&mut self.screens[group].invalid)
+    }
+
+    /// Whether a worker has failed since the last build.
+    pub fn has_failed(&self) -> bool {
+        !self.crew.failures.is_empty()
+    }
+}
+
+fn locate(plan: &Plan, group: usize, row: usize, scene_id: i32) -> String {
+    let unit = plan.unit_at(group, row);
+    let index = unit.index + row - unit.row;
+    let scene = unit.scenes.iter().find(|scene| scene.id as i32 == scene_id);
+    name_envs(index..index + 1, scene)
+}
+
+fn name_envs(indices: std::ops::Range<usize>, scene: Option<&Scene>) -> String {
+    let scene = scene.map_or(String::new(), |scene| format!(" (scene {:?})", scene.name));
+    match indices.len() {
+        1 => format!("env {}{scene}", indices.start),
+        _ => format!("envs {} to {}{scene}", indices.start, indices.end - 1),
+    }
+}

@@ -1,0 +1,132 @@
+//! An actor's work under one lease: build what is assigned, and collect against credits.
+
+use std::collections::{HashMap, VecDeque};
+
+use anyhow::{Result, ensure};
+use tch::Device;
+use troupe_common::rollout::Credit;
+use troupe_common::scenes::{Assignment, distinct};
+use troupe_common::wire::RolloutFormat;
+use troupe_proto::v1::{self as proto, join_request::Message};
+
+use crate::collector::Collector;
+use crate::envs::Fault;
+use crate::link::{Link, Order};
+use crate::policies::Policies;
+
+pub struct Shift<'a> {
+    link: &'a Link<'a>,
+    collector: &'a mut Collector,
+    /// The last assignment that was built.
+    held: &'a mut Option<Assignment>,
+    device: Device,
+    next_assignment: Option<Assignment>,
+    /// Present while the envs are in working order.
+    tools: Option<(Policies, RolloutFormat)>,
+    waiting: VecDeque<Credit>,
+    /// By group.
+    in_use: HashMap<usize, Credit>,
+}
+
+impl<'a> Shift<'a> {
+    pub fn new(
+        link: &'a Link,
+        collector: &'a mut Collector,
+        held: &'a mut Option<Assignment>,
+        device: Device,
+    ) -> Self {
+        let (waiting, in_use) = Default::default();
+        Self { link, collector, held, device, next_assignment: None, tools: None, waiting, in_use }
+    }
+
+    /// Goes on until the link is over, and leaves the collector idle.
+    pub fn work(mut self) -> Result<()> {
+        let scenes = self.collector.shard().catalogue().iter().cloned().map(Into::into).collect();
+        self.link.tell(Message::Catalogue(proto::Catalogue { scenes }));
+        while !self.link.is_over() {
+            self.start_rollouts()?;
+            let can_build = self.collector.is_idle()
+                && self.next_assignment.is_some()
+                && (self.waiting.is_empty() || self.tools.is_none());
+            match self.link.next_order(self.collector.is_idle() && !can_build) {
+                Some(Order::Collect(credit)) => {
+                    let groups = self.collector.shard().groups().len();
+                    ensure!(credit.group < groups, "the learner sent credit for no group");
+                    self.waiting.push_back(credit);
+                }
+                Some(Order::Assign(assignment)) => self.next_assignment = Some(assignment),
+                Some(Order::NewWeights) => {}
+                None if can_build => self.build()?,
+                None => self.advance()?,
+            }
+        }
+        // Nobody will take these rollouts, but their episodes can go on under the next lease.
+        while !self.collector.is_idle() {
+            self.link.interrupt.check()?;
+            self.collector.advance()?;
+        }
+        Ok(())
+    }
+
+    fn build(&mut self) -> Result<()> {
+        let Some(assignment) = self.next_assignment.take() else { return Ok(()) };
+        self.collector.build(&assignment)?;
+        if self.report_fault()? {
+            return Ok(());
+        }
+        let (config, ready) = (&self.link.config, self.collector.shard().ready(assignment.id));
+        let envs = ready.groups.iter().sum::<usize>();
+        match distinct(&assignment.scenes).len() {
+            0 => tracing::info!("running {envs} envs"),
+            scenes => tracing::info!("running {envs} envs on {scenes} scene(s)"),
+        }
+        self.tools.get_or_insert_with(|| {
+            let policies = Policies::new(config.network.clone(), ready.spaces.clone(), self.device);
+            (policies, RolloutFormat::new(config, ready.spaces.clone()))
+        });
+        self.link.tell(Message::Ready(ready.into()));
+        *self.held = Some(assignment);
+        Ok(())
+    }
+
+    fn start_rollouts(&mut self) -> Result<()> {
+        while !self.collector.shard().has_failed()
+            && let Some((policies, format)) = &mut self.tools
+            && let Some(index) =
+                self.waiting.iter().position(|c| !self.in_use.contains_key(&c.group))
+            && let Some(weights) = self.link.weights()
+            && weights.version >= self.waiting[index].version
+            && let Some(credit) = self.waiting.remove(index)
+        {
+            self.collector.start(credit.group, policies.load(&weights)?, format.steps);
+            self.in_use.insert(credit.group, credit);
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        let Some((group, rollout)) = self.collector.advance()? else { return Ok(()) };
+        let credit = self.in_use.remove(&group).expect("a rollout starts with a credit");
+        let (_, format) = self.tools.as_ref().expect("a rollout starts with tools");
+        if self.collector.shard().has_failed() && rollout.transition_scenes().next().is_none() {
+            self.waiting.push_front(credit);
+        } else {
+            self.link.push(credit.id, format.encode(rollout));
+        }
+        if self.collector.is_idle() {
+            self.report_fault()?;
+        }
+        Ok(())
+    }
+
+    /// Tells whether there was one. The learner answers it with a new assignment.
+    fn report_fault(&mut self) -> Result<bool> {
+        let Some(Fault { message, scenes }) = self.collector.take_fault()? else {
+            return Ok(false);
+        };
+        tracing::info!("{}", message.trim_end());
+        self.link.tell(Message::Fault(proto::Fault { message, scenes }));
+        (self.tools, self.next_assignment) = (None, None);
+        Ok(true)
+    }
+}

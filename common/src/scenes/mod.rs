@@ -1,0 +1,100 @@
+//! Which scenes a run has, and who owns each.
+
+mod deal;
+
+use std::collections::{HashMap, HashSet};
+
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
+
+pub use self::deal::deal;
+use crate::config::SceneOrder;
+use crate::nearest;
+
+/// In `env.scenes`, stands for every scene that the factory lists.
+pub const ALL: &str = "*";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Scene {
+    /// Position in the run's list of scenes. It means nothing in a catalogue.
+    pub id: u32,
+    pub name: String,
+    /// In its dataset, which is also its size. Zero where unknown.
+    pub episodes: u64,
+}
+
+/// What one actor is to build.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Assignment {
+    pub id: u64,
+    /// At least one for each env, with repeats if need be. Empty for an env without scenes.
+    pub scenes: Vec<Scene>,
+    pub first_index: u32,
+    pub first_seed: u32,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum SceneError {
+    #[error(
+        "`env.scenes` has \"*\", but the factory lists no scenes: give it a `scenes` attribute, \
+         or name the scenes in the config"
+    )]
+    NoCatalogue,
+    #[error("the factory lists no scene {name:?}; the nearest is {nearest:?}")]
+    Unknown { name: String, nearest: String },
+    #[error("scene {0:?} is listed twice")]
+    Repeated(String),
+    #[error("`fleet.strict_scenes` is set, and there are {scenes} scenes for {envs} envs")]
+    TooFew { scenes: usize, envs: usize },
+    #[error(
+        "`fleet.scene_order` is \"balanced\", but the factory gives no sizes: make its `scenes` a \
+         dict from each name to its number of episodes"
+    )]
+    NoSizes,
+}
+
+/// The run's scenes, from the config's list and the factory's. Either may be empty.
+pub fn resolve(wanted: &[String], catalogue: &[Scene]) -> Result<Vec<Scene>, SceneError> {
+    let listed = || catalogue.iter().map(|scene| scene.name.as_str());
+    let episodes: HashMap<_, _> = listed().zip(catalogue.iter().map(|s| s.episodes)).collect();
+    let unknown = wanted.iter().find(|name| *name != ALL && !episodes.contains_key(name.as_str()));
+    if let Some(name) = unknown
+        && let Some(nearest) = nearest(name, listed())
+    {
+        return Err(SceneError::Unknown { name: name.clone(), nearest: nearest.to_owned() });
+    }
+    let wants_all = wanted.iter().any(|name| name == ALL);
+    if wants_all && catalogue.is_empty() {
+        return Err(SceneError::NoCatalogue);
+    }
+    let names: Vec<&str> = if wants_all || wanted.is_empty() {
+        listed().collect()
+    } else {
+        wanted.iter().map(String::as_str).collect()
+    };
+    let mut seen = HashSet::new();
+    if let Some(name) = names.iter().find(|name| !seen.insert(**name)) {
+        return Err(SceneError::Repeated((*name).to_owned()));
+    }
+    let scene = |(id, name): (u32, &str)| Scene {
+        id,
+        name: name.to_owned(),
+        episodes: episodes.get(name).copied().unwrap_or(0),
+    };
+    Ok((0..).zip(names).map(scene).collect())
+}
+
+/// The order in which a run's scenes are dealt.
+pub fn arrange(mut scenes: Vec<Scene>, order: SceneOrder, seed: u64) -> Vec<Scene> {
+    if order == SceneOrder::Shuffled {
+        scenes.shuffle(&mut rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(seed));
+    }
+    scenes
+}
+
+/// In the order of their first appearance.
+pub fn distinct(scenes: &[Scene]) -> Vec<Scene> {
+    let mut seen = HashSet::new();
+    scenes.iter().filter(|scene| seen.insert(scene.id)).cloned().collect()
+}

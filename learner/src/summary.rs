@@ -1,0 +1,62 @@
+//! Where a run stands when its learner exits.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use troupe_common::config::Config;
+use troupe_common::scenes::Scene;
+use troupe_store::{Counters, Metrics, UpdateMetrics};
+
+use crate::fleet::Fleet;
+use crate::training::schedule;
+
+#[derive(Serialize)]
+pub struct Summary {
+    /// Whether the budget is spent.
+    pub finished: bool,
+    #[serde(flatten)]
+    pub metrics: Metrics,
+    /// Absent if the network was never built.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weights_sha256: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub steps_by_scene: BTreeMap<String, u64>,
+    /// Those of envs that have several scenes, and do not say which they are in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps_in_unnamed_scenes: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scenes_set_aside: Vec<String>,
+    /// The episodes in each present env's scenes, by its index.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub episodes_by_env: BTreeMap<u32, u64>,
+}
+
+impl Summary {
+    pub(crate) fn new(
+        config: &Config,
+        scenes: &[Scene],
+        counters: &Counters,
+        latest: Option<UpdateMetrics>,
+        fleet: &Fleet,
+    ) -> Self {
+        let unnamed = counters.step - counters.steps_by_scene.iter().sum::<u64>();
+        let members = fleet.members().values();
+        Self {
+            finished: schedule::budget_is_spent(config, counters),
+            metrics: Metrics::new(counters, latest),
+            weights_sha256: None,
+            steps_by_scene: steps_by_scene(scenes, counters),
+            steps_in_unnamed_scenes: (unnamed > 0 && !scenes.is_empty()).then_some(unnamed),
+            scenes_set_aside: fleet.scenes_aside().map(|scene| scene.name.clone()).collect(),
+            episodes_by_env: members
+                .filter_map(|member| Some((member.first_index()?..).zip(member.episodes.clone())))
+                .flatten()
+                .collect(),
+        }
+    }
+}
+
+pub fn steps_by_scene(scenes: &[Scene], counters: &Counters) -> BTreeMap<String, u64> {
+    let names = scenes.iter().map(|scene| scene.name.clone());
+    names.zip(counters.steps_by_scene.iter().copied()).collect()
+}
