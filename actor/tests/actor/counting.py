@@ -77,7 +77,7 @@ class Counting(gymnasium.Env):
 
 
 class Rooms(gymnasium.Env):
-    """Shows its seed and its steps so far. Episodes last four steps, and take its scenes in turn."""
+    """Shows its seed and its steps so far. Episodes last four steps, and take scenes in turn."""
 
     action_space = spaces.Discrete(2)
     observation_space = spaces.Box(0, 1e6, (2,))

@@ -77,8 +77,8 @@ impl Env for Flawed {
     }
 
     fn step(&mut self, _: i64) -> Result<(f32, Outcome)> {
-        while self.seed == 101 && self.hangs {
-            std::thread::park();
+        if self.seed == 101 && self.hangs {
+            std::thread::sleep(std::time::Duration::from_secs(600));
         }
         ensure!(self.seed != 101, "it broke");
         Ok((1.0, Outcome::Running))

@@ -15,6 +15,13 @@ use crate::schema::SchemaError;
 
 /// Enough for a deep traceback.
 const MAX_TEXT_BYTES: usize = 20_000;
+const MAX_LABEL_CHARACTERS: usize = 100;
+
+/// As [`printable`], for a name: short, and on one line.
+pub fn label(text: &str) -> String {
+    let start: String = text.chars().take(MAX_LABEL_CHARACTERS).collect();
+    start.replace(char::is_control, "\u{fffd}")
+}
 
 /// A peer's text, made safe for a terminal and a log. If it is too long its middle goes, as a
 /// traceback ends with the cause.

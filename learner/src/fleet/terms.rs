@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use troupe_common::config::{Config, SceneOrder};
 use troupe_common::scenes::{self, Scene, SceneError};
-use troupe_common::wire::{Fingerprints, Ready, RolloutFormat};
+use troupe_common::wire::{Fingerprints, Ready, RolloutFormat, label};
 use troupe_store::Checkpoint;
 
 use super::Refusal;
@@ -74,7 +74,7 @@ impl Terms {
             .filter(|&(name, digest)| {
                 self.fingerprints.get(name).is_some_and(|ours| ours != digest)
             })
-            .map(|(name, _)| name.escape_debug().to_string())
+            .map(|(name, _)| label(name))
             .collect();
         if !differing.is_empty() {
             self.allow(format!("there is a difference in {}", differing.join(", ")))?;

@@ -8,15 +8,13 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
-use troupe_common::wire::{WireError, printable, weights_chunks};
+use troupe_common::wire::{WireError, label, printable, weights_chunks};
 use troupe_proto::v1::join_request::Message;
 use troupe_proto::v1::training_server::Training;
 use troupe_proto::v1::{self as proto};
 
 use super::hub::{Departure, Hub, status_of};
 use crate::fleet::{Hello, Lease, Refusal};
-
-const MAX_LABEL_CHARACTERS: usize = 100;
 
 type ResponseStream<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
@@ -125,7 +123,6 @@ fn read_hello(hello: proto::Hello) -> Result<Hello, Refusal> {
     if hello.protocol != troupe_proto::PROTOCOL {
         return Err(Refusal::OtherProtocol(hello.protocol));
     }
-    let label = |text: &str| text.escape_debug().take(MAX_LABEL_CHARACTERS).collect::<String>();
     Ok(Hello {
         name: label(&hello.name),
         envs: (hello.envs > 0).then_some(hello.envs as usize),

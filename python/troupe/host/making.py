@@ -37,7 +37,7 @@ class Maker:
         return name in self._parameters and name not in self._kwargs
 
     def catalogue(self) -> list[tuple[str, int]]:
-        """From the factory's `scenes`: names, a dict of their episodes, or a function for either."""
+        """From the factory's `scenes`: names, a dict of their episodes, or a function."""
         given = self._attribute("scenes", [])
         # A set's order differs from process to process.
         given = sorted(given) if isinstance(given, (set, frozenset)) else given
