@@ -20,6 +20,8 @@ use crate::shift::Shift;
 pub struct Options {
     pub learner: Destination,
     pub name: String,
+    /// Whether the learner's own `troupe train` started it.
+    pub is_local: bool,
     pub envs: Option<usize>,
     pub cores: usize,
     pub python: Option<PathBuf>,
@@ -55,6 +57,7 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<Ending> {
             protocol: PROTOCOL,
             name: options.name.clone(),
             envs: options.envs.unwrap_or(0) as u32,
+            is_local: options.is_local,
             run: belongings.run.clone().unwrap_or_default(),
             held: belongings.held.clone().map(Into::into),
         };

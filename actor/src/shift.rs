@@ -42,7 +42,8 @@ impl<'a> Shift<'a> {
     /// Goes on until the link is over, and leaves the collector idle.
     pub fn work(mut self) -> Result<()> {
         let scenes = self.collector.shard().catalogue().iter().cloned().map(Into::into).collect();
-        self.link.tell(Message::Catalogue(proto::Catalogue { scenes }));
+        let fingerprints = self.collector.shard().fingerprints().clone();
+        self.link.tell(Message::Catalogue(proto::Catalogue { scenes, fingerprints }));
         while !self.link.is_over() {
             self.start_rollouts()?;
             let can_build = self.collector.is_idle()
@@ -121,11 +122,11 @@ impl<'a> Shift<'a> {
 
     /// Tells whether there was one. The learner answers it with a new assignment.
     fn report_fault(&mut self) -> Result<bool> {
-        let Some(Fault { message, scenes }) = self.collector.take_fault()? else {
+        let Some(Fault { message, scenes, host_works }) = self.collector.take_fault()? else {
             return Ok(false);
         };
         tracing::info!("{}", message.trim_end());
-        self.link.tell(Message::Fault(proto::Fault { message, scenes }));
+        self.link.tell(Message::Fault(proto::Fault { message, scenes, host_works }));
         (self.tools, self.next_assignment) = (None, None);
         Ok(true)
     }

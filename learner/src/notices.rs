@@ -18,6 +18,7 @@ enum Kind {
     Invalid,
     Skipped,
     Skew,
+    Narrow,
 }
 
 /// When each kind was last given, in the run's seconds.
@@ -47,15 +48,22 @@ impl Notices {
         }
     }
 
-    pub fn check_skew(&mut self, scenes: &[Scene], counters: &Counters) {
-        let steps = || counters.steps_by_scene.iter().zip(scenes);
+    /// `envs` is the whole fleet's.
+    pub fn check_mix(&mut self, scenes: &[Scene], counters: &Counters, envs: usize, batch: usize) {
+        if envs >= batch * SKEW_RATIO as usize && self.0.insert(Kind::Narrow, 0.0).is_none() {
+            tracing::warn!(
+                "an update sees only {batch} of the fleet's {envs} envs, and so only some scenes: \
+                 raise `ppo.batch`"
+            );
+        }
+        let steps = || scenes.iter().map(|scene| (counters.steps_by_scene[&scene.name], scene));
         let (Some((fewest, starved)), Some((most, favoured))) = (steps().min(), steps().max())
         else {
             return;
         };
-        let mean = counters.steps_by_scene.iter().sum::<u64>() / scenes.len() as u64;
+        let mean = steps().map(|(steps, _)| steps).sum::<u64>() / scenes.len() as u64;
         if mean >= STEPS_TO_JUDGE_SKEW
-            && fewest * SKEW_RATIO < *most
+            && fewest * SKEW_RATIO < most
             && self.is_due(Kind::Skew, counters.seconds)
         {
             tracing::warn!(

@@ -71,7 +71,7 @@ pub fn run(
     let start =
         Start { quorum: quorum.unwrap_or(0), accepts_env_change: options.accepts_env_change };
     let fleet = Fleet::new(config, &counters, saved.as_ref(), start);
-    let (hub, work) = Hub::new(config, &counters, fleet, local_actors.is_some(), stop);
+    let (hub, work) = Hub::new(config, &counters, fleet, stop);
     if is_spent {
         hub.close(Closing::Finished);
     }
@@ -154,10 +154,7 @@ fn train(
             }
             session.finish()?
         }
-        _ => {
-            let scenes = saved.map(|saved| saved.scenes).unwrap_or_default();
-            hub.with_fleet(|fleet| Summary::new(config, &scenes, &counters, None, fleet))
-        }
+        _ => hub.with_fleet(|fleet| Summary::new(config, &counters, None, fleet)),
     };
 
     match hub.failure() {

@@ -15,7 +15,7 @@ use troupe_store::{Checkpoint, Counters, Metrics, MetricsFile, RunDir, UpdateMet
 use crate::fleet::{Part, Tally};
 use crate::notices::Notices;
 use crate::server::Hub;
-use crate::summary::{Summary, steps_by_scene};
+use crate::summary::Summary;
 use crate::training::{Report, Trainer, batch, schedule};
 
 /// `episode_return` is the mean of this many.
@@ -86,7 +86,9 @@ impl<'a> Session<'a> {
             trainer.restore(&saved.arrays)?;
         }
         run_dir.write_config(config)?;
-        counters.steps_by_scene.resize(scenes.len(), 0);
+        for scene in &scenes {
+            counters.steps_by_scene.entry(scene.name.clone()).or_default();
+        }
         let session = Self {
             context,
             trainer,
@@ -161,18 +163,20 @@ impl<'a> Session<'a> {
         }
         let digest = Sha256::digest(self.trainer.weights());
         let weights_sha256 = Some(digest.iter().map(|byte| format!("{byte:02x}")).collect());
-        let summary = hub.with_fleet(|fleet| {
-            Summary::new(config, &self.scenes, &self.counters, self.latest, fleet)
-        });
+        let summary =
+            hub.with_fleet(|fleet| Summary::new(config, &self.counters, self.latest, fleet));
         Ok(Summary { weights_sha256, ..summary })
     }
 
     fn count_steps(&mut self, batch: &Rollout) {
         let counters = &mut self.counters;
-        for scene in batch.transition_scenes() {
-            counters.step += 1;
-            if let Some(scene) = scene {
-                counters.steps_by_scene[scene as usize] += 1;
+        let mut scenes: Vec<_> = batch.transition_scenes().collect();
+        counters.step += scenes.len() as u64;
+        scenes.sort_unstable();
+        for run in scenes.chunk_by(|a, b| a == b) {
+            let name = run[0].map(|id| &self.scenes[id as usize].name);
+            if let Some(steps) = name.and_then(|name| counters.steps_by_scene.get_mut(name)) {
+                *steps += run.len() as u64;
             }
         }
         counters.episodes += batch.episodes.len() as u64;
@@ -236,8 +240,9 @@ impl<'a> Session<'a> {
         })?;
         self.saved_at = Some(clock.seconds());
         if !self.scenes.is_empty() {
-            run_dir.write_steps_by_scene(&steps_by_scene(&self.scenes, &self.counters))?;
-            self.notices.check_skew(&self.scenes, &self.counters);
+            run_dir.write_steps_by_scene(&self.counters.steps_by_scene)?;
+            let envs = hub.with_fleet(|fleet| fleet.members().values().map(|m| m.envs).sum());
+            self.notices.check_mix(&self.scenes, &self.counters, envs, config.ppo.batch);
         }
         Ok(())
     }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use troupe_common::config::Config;
-use troupe_common::scenes::Scene;
 use troupe_store::{Counters, Metrics, UpdateMetrics};
 
 use crate::fleet::Fleet;
@@ -34,19 +33,19 @@ pub struct Summary {
 impl Summary {
     pub(crate) fn new(
         config: &Config,
-        scenes: &[Scene],
         counters: &Counters,
         latest: Option<UpdateMetrics>,
         fleet: &Fleet,
     ) -> Self {
-        let unnamed = counters.step - counters.steps_by_scene.iter().sum::<u64>();
+        let unnamed = counters.step - counters.steps_by_scene.values().sum::<u64>();
         let members = fleet.members().values();
         Self {
             finished: schedule::budget_is_spent(config, counters),
             metrics: Metrics::new(counters, latest),
             weights_sha256: None,
-            steps_by_scene: steps_by_scene(scenes, counters),
-            steps_in_unnamed_scenes: (unnamed > 0 && !scenes.is_empty()).then_some(unnamed),
+            steps_by_scene: counters.steps_by_scene.clone(),
+            steps_in_unnamed_scenes: (unnamed > 0 && !counters.steps_by_scene.is_empty())
+                .then_some(unnamed),
             scenes_set_aside: fleet.scenes_aside().map(|scene| scene.name.clone()).collect(),
             episodes_by_env: members
                 .filter_map(|member| Some((member.first_index()?..).zip(member.episodes.clone())))
@@ -54,9 +53,4 @@ impl Summary {
                 .collect(),
         }
     }
-}
-
-pub fn steps_by_scene(scenes: &[Scene], counters: &Counters) -> BTreeMap<String, u64> {
-    let names = scenes.iter().map(|scene| scene.name.clone());
-    names.zip(counters.steps_by_scene.iter().copied()).collect()
 }

@@ -50,8 +50,8 @@ pub struct Counters {
     pub schedule: ScheduleAnchor,
     /// Return and length, oldest first.
     pub recent_episodes: VecDeque<(f64, u64)>,
-    /// In the order of the run's scenes.
-    pub steps_by_scene: Vec<u64>,
+    /// With any scenes that the run no longer has.
+    pub steps_by_scene: BTreeMap<String, u64>,
 }
 
 /// Where the schedules stood when the budget last changed.

@@ -10,6 +10,9 @@ use super::screen::Screen;
 use super::worker::{Activity, Call, Failure, Reply, Request};
 use super::{Shard, locate, name_envs};
 
+/// Two failed resets of a unit within this many steps of the shard are taken for no accident.
+const SUSPICION_STEPS: u64 = 10_000;
+
 /// A unit as its worker has it.
 #[derive(Clone)]
 pub struct Standing {
@@ -24,6 +27,8 @@ pub struct Fault {
     pub message: String,
     /// The ids of the scenes to blame.
     pub scenes: Vec<u32>,
+    /// Whether some other env got further.
+    pub host_works: bool,
 }
 
 impl Shard {
@@ -61,14 +66,23 @@ impl Shard {
         let mut scenes: Vec<_> =
             failures.iter().map(|failure| self.scene_of(failure.activity?)).collect();
         let first = failures.first().expect("the shard has failed");
-        if let (None, Some(Activity { unit, call: Call::Build | Call::Reset })) =
-            (&scenes[0], first.activity)
-        {
-            scenes[0] = self.find_failing_scene(unit)?;
+        let mut host_works = self.has_been_ready;
+        if let Some(Activity { unit, call: call @ (Call::Build | Call::Reset) }) = first.activity {
+            let Unit { worker, scenes: held, .. } = self.plan.units[unit].clone();
+            host_works |= self.plan.units[..unit].iter().any(|other| other.worker == worker);
+            // A search loads every scene of the unit, which one stray crash is not worth.
+            let last = self.failed_at.insert(unit, self.steps);
+            let is_stray = call == Call::Reset
+                && self.has_been_ready
+                && last.is_none_or(|then| self.steps - then > SUSPICION_STEPS);
+            if scenes[0].is_none() && !is_stray {
+                scenes[0] = self.find_failing_scene(unit)?;
+                host_works |= scenes[0].as_ref() != held.first();
+            }
         }
         let message = self.describe(first, scenes[0].as_ref());
         let scenes = distinct(&scenes.into_iter().flatten().collect::<Vec<_>>());
-        Ok(Fault { message, scenes: scenes.iter().map(|scene| scene.id).collect() })
+        Ok(Fault { message, scenes: scenes.iter().map(|scene| scene.id).collect(), host_works })
     }
 
     /// Leaves the workers of `units` with those and no others. Gives the size that the factory
@@ -161,6 +175,7 @@ impl Shard {
     fn find_failing_scene(&mut self, id: usize) -> Result<Option<Scene>> {
         let unit = self.plan.units[id].clone();
         for scene in distinct(&unit.scenes) {
+            tracing::info!("trying scene {:?} alone, to find the one that fails", scene.name);
             self.bring_up(&[Unit { scenes: vec![scene.clone(); unit.size], ..unit.clone() }])?;
             self.standing[id] = None;
             if !std::mem::take(&mut self.crew.failures).is_empty() {

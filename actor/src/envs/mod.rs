@@ -12,6 +12,7 @@ mod python;
 mod screen;
 mod worker;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::PathBuf;
 
@@ -53,19 +54,23 @@ pub struct Shard {
     setup: Setup,
     crew: Crew,
     catalogue: Vec<Scene>,
+    fingerprints: Fingerprints,
     plan: Plan,
     /// For each unit of the plan: what its worker has, if anything.
     standing: Vec<Option<Standing>>,
     /// The ids of the units that have been made since this was last taken.
     renewed: Vec<usize>,
-    /// This and what follows are empty until an env has been made.
+    /// This and the next three are empty until an env has been made.
     spaces: Option<Spaces>,
     memory: Vec<GroupMemory>,
     screens: Vec<Screen>,
     workers_of_group: Vec<Vec<usize>>,
-    fingerprints: Fingerprints,
     file: File,
     has_been_ready: bool,
+    /// Of any group.
+    steps: u64,
+    /// `steps` when each unit last failed to load.
+    failed_at: HashMap<usize, u64>,
 }
 
 impl Shard {
@@ -77,7 +82,7 @@ impl Shard {
         if let Some(failure) = crew.failures.pop() {
             bail!(failure.cause);
         }
-        let Some(Reply::Loaded { scenes, takes_num_envs }) = loaded else {
+        let Some(Reply::Loaded { scenes, takes_num_envs, fingerprints }) = loaded else {
             bail!("a worker broke the protocol");
         };
         let unit_size = if takes_num_envs { UnitSize::AsAsked } else { UnitSize::Fixed(1) };
@@ -91,8 +96,10 @@ impl Shard {
             memory: Vec::new(),
             screens: Vec::new(),
             workers_of_group: Vec::new(),
-            fingerprints: Fingerprints::new(),
+            fingerprints,
             has_been_ready: false,
+            steps: 0,
+            failed_at: HashMap::new(),
             setup,
             crew,
             plan,
@@ -107,6 +114,10 @@ impl Shard {
     /// The scenes that the factory lists.
     pub fn catalogue(&self) -> &[Scene] {
         &self.catalogue
+    }
+
+    pub fn fingerprints(&self) -> &Fingerprints {
+        &self.fingerprints
     }
 
     /// This, and all that follows, is only for a shard that has been built.
@@ -144,6 +155,7 @@ impl Shard {
     pub fn finish_step(&mut self, group: usize) -> Result<()> {
         self.crew.receive(&self.workers_of_group[group], &mut self.memory)?;
         self.memory[group].take_back();
+        self.steps += 1;
         let Self { plan, crew, spaces, memory, screens, .. } = self;
         let suspects = if crew.failures.is_empty() { &[] } else { &plan.units[..] };
         let dead = suspects.iter().filter(|unit| unit.group == group && !crew.is_up(unit.worker));

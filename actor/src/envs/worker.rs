@@ -49,6 +49,7 @@ pub enum Reply {
         /// Names, with their numbers of episodes.
         scenes: Vec<(String, u64)>,
         takes_num_envs: bool,
+        fingerprints: Fingerprints,
     },
     Built {
         /// The distinct ones, of the units that were made.

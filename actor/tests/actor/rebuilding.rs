@@ -1,5 +1,6 @@
 //! Envs whose scenes move, or that fail.
 
+use troupe_actor::envs::Shard;
 use troupe_common::rollout::{Outcome, Rollout};
 use troupe_common::scenes::{Assignment, Scene};
 
@@ -90,11 +91,20 @@ fn the_one_scene_of_several_that_cannot_be_loaded_is_found() {
     for bad in ["unbuildable", "unloadable"] {
         let mut shard = start(setup("factory = 'counting:Rooms'", 1));
         shard.build(&assignment(&["a", bad, "ccc"], 100)).unwrap();
-        while !shard.has_failed() {
-            shard.begin_step(0, &[0]);
-            shard.finish_step(0).unwrap();
+        let next_fault = |shard: &mut Shard| {
+            while !shard.has_failed() {
+                shard.begin_step(0, &[0]);
+                shard.finish_step(0).unwrap();
+            }
+            shard.take_fault().unwrap()
+        };
+        if bad == "unloadable" {
+            // Once could be an accident.
+            assert!(next_fault(&mut shard).scenes.is_empty());
+            shard.build(&assignment(&["a", bad, "ccc"], 150)).unwrap();
         }
-        let fault = shard.take_fault().unwrap();
+        let fault = next_fault(&mut shard);
+        assert!(fault.host_works);
         assert!(fault.scenes == [bad.len() as u32] && fault.message.contains(bad), "{fault:?}");
         shard.build(&assignment(&["a", "ccc"], 200)).unwrap();
         assert!(!shard.has_failed());

@@ -107,7 +107,7 @@ fn an_actor_with_other_code_or_data_is_refused_until_the_change_is_accepted() {
     other_code().fails_with("a difference in module tasks");
     actor_with(source.replace("\"attic\": 10", "\"attic\": 11"))
         .fails_with("\"attic\" has 11 episodes, and not 10");
-    actor_with(source.replace("\"attic\"", "\"attik\"")).fails_with("lists no scene \"attic\"");
+    actor_with(source.replace("\"attic\"", "\"atrium\"")).fails_with("scene \"attic\" is missing");
     let with_other_data = format!("troupe-actor --learner {}", sandbox.learner_address().address);
     sandbox
         .start_with(&with_other_data, &[("ROOMS_VERSION", "2")])
@@ -127,6 +127,19 @@ fn an_actor_with_other_code_or_data_is_refused_until_the_change_is_accepted() {
     let _changed = other_code();
     learner.wait_for_log("the env has changed since the checkpoint");
     sandbox.wait_for_every_scene();
+}
+
+#[test]
+fn a_resumed_run_takes_up_new_scenes_and_keeps_the_counts_of_old_ones() {
+    let sandbox = Sandbox::new(ROOMS);
+    let before = sandbox.train("--set steps=2048").succeeds()["steps_by_scene"].clone();
+    fs::write(sandbox.path("tasks.py"), include_str!("tasks.py").replace("\"attic\"", "\"zoo\""))
+        .unwrap();
+    let mut train = sandbox.train("--set steps=4096");
+    let after = train.succeeds()["steps_by_scene"].clone();
+    assert!(train.log().contains("changed since the checkpoint: scene \"attic\" is missing"));
+    assert!(after["attic"] == before["attic"] && number(&after, "zoo") > 0.0);
+    assert!(number(&after, "bath") > number(&before, "bath"));
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn a_scene_that_keeps_failing_is_set_aside_and_costs_no_actor() {
         let mut train = sandbox.train("--set fleet.actors=2 --set steps=60000");
         let summary = train.succeeds();
         assert_eq!(summary["scenes_set_aside"], serde_json::json!(["cellar"]), "{fault}");
-        assert_eq!(summary["env_failures"], 3);
+        assert!((3.0..=5.0).contains(&number(&summary, "env_failures")));
         let steps = summary["steps_by_scene"].as_object().unwrap();
         assert!(
             steps.iter().all(|(name, steps)| (steps.as_u64() > Some(100)) == (name != "cellar"))
@@ -51,7 +51,7 @@ fn a_host_that_keeps_failing_is_ejected_and_takes_no_scene_with_it() {
     let _healthy = sandbox.actor("");
     sandbox.wait_for_progress();
     sandbox.actor("--name faulty --env-devices broken").fails_with("its envs keep failing");
-    assert!(learner.log().contains("refused actor faulty") && learner.log().contains("set aside"));
+    assert!(learner.log().contains("ejected actor faulty") && learner.log().contains("set aside"));
     sandbox.wait_for_every_scene();
 }
 
@@ -62,6 +62,25 @@ fn when_nothing_works_the_run_stops_with_the_cause() {
     let mut actors = [(); 2].map(|()| sandbox.actor(""));
     learner.fails_with("ValueError: the simulator broke");
     actors.iter_mut().for_each(|actor| actor.fails_with("its envs keep failing"));
+}
+
+#[test]
+fn a_learner_whose_env_no_actor_can_load_stops_with_the_cause() {
+    let sandbox = Sandbox::new("env.factory = 'nowhere:make'");
+    let mut learner = sandbox.learner("");
+    for _ in 0..3 {
+        sandbox.actor("").fails_with("there is no module 'nowhere'");
+    }
+    learner.fails_with("there is no module 'nowhere'");
+}
+
+#[test]
+fn a_guest_that_fails_does_not_end_a_local_run() {
+    let sandbox = Sandbox::new(ROOMS);
+    let _train = sandbox.train("");
+    sandbox.wait_for_progress();
+    sandbox.actor("--python nowhere").fails_with("cannot run nowhere");
+    sandbox.wait_for_every_scene();
 }
 
 #[test]

@@ -47,7 +47,10 @@ async fn a_malformed_message_is_refused_with_the_reason_and_the_learner_goes_on(
         (Message::Hello(Default::default()), "second Hello"),
         (Message::Catalogue(Default::default()), "second Catalogue"),
         (Message::Ready(Default::default()), "groups are empty"),
-        (Message::Fault(proto::Fault { message: "?".into(), scenes: vec![5] }), "unknown scene"),
+        (
+            Message::Fault(proto::Fault { message: "?".into(), scenes: vec![5], host_works: true }),
+            "unknown scene",
+        ),
     ] {
         let mut actor = Synthetic::join(address, 64).await.unwrap();
         actor.tell(message).await;

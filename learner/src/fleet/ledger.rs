@@ -9,7 +9,7 @@
 //! again, its credits hold no place, so that nobody waits for it. What it sends is used if it is
 //! fresh enough.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -76,7 +76,7 @@ pub struct Ledger<R> {
     next_batch: u64,
     updates: u64,
     paces: Paces,
-    /// Strictly in turn, and with no end to patience, so that timing decides nothing.
+    /// With no end to patience, so that timing decides nothing.
     is_lockstep: bool,
     dropped: u64,
 }
@@ -112,14 +112,13 @@ impl<R: Clone> Ledger<R> {
     pub fn open(&mut self, lease: Lease, sizes: &[usize]) {
         if self.groups_of(lease).next().is_none() {
             self.paces.add(lease, sizes.iter().sum());
-            self.groups.extend(sizes.iter().enumerate().map(|(index, &envs)| Group {
-                lease,
-                index,
-                envs,
-                credits: 0,
-                is_paused: false,
-                is_late: false,
-            }));
+            // Spread among the others, so that a batch draws on as many actors as it can.
+            let others = self.groups.len();
+            for (index, &envs) in sizes.iter().enumerate() {
+                let group =
+                    Group { lease, index, envs, credits: 0, is_paused: false, is_late: false };
+                self.groups.insert(index + (index + 1) * others / sizes.len(), group);
+            }
         }
         self.groups_of(lease).for_each(|group| group.is_paused = false);
     }
@@ -137,9 +136,9 @@ impl<R: Clone> Ledger<R> {
         self.overdue.retain(|entry| entry.grant.lease != lease);
     }
 
-    /// From now on, groups take strict turns in the order of their actors' `rank`.
+    /// From now on, nobody is late, and groups take turns in the order of their actors' `rank`.
     pub fn fix_order(&mut self, rank: impl Fn(Lease) -> u32) {
-        self.groups.make_contiguous().sort_by_key(|group| (rank(group.lease), group.index));
+        self.groups.make_contiguous().sort_by_key(|group| (group.index, rank(group.lease)));
         self.is_lockstep = true;
     }
 
@@ -189,22 +188,30 @@ impl<R: Clone> Ledger<R> {
     pub fn expire(&mut self, now: Instant) {
         self.paces.refresh();
         for entry in std::mem::take(&mut self.entries) {
-            let lease = entry.grant.lease;
-            if entry.rollout.is_none() && now - entry.granted_at > self.patience(lease) {
-                self.groups_of(lease).for_each(|group| group.is_late = true);
+            if entry.rollout.is_none() && now - entry.granted_at > self.patience(entry.grant.lease)
+            {
                 self.overdue.push(entry);
             } else {
                 self.entries.push_back(entry);
             }
         }
+        let late = self.overdue_for(now, |lease| self.patience(lease));
+        self.groups.iter_mut().for_each(|group| group.is_late |= late.contains(&group.lease));
+    }
+
+    /// The actors that hold an overdue credit which is older than their `time`.
+    pub fn overdue_for(&self, now: Instant, time: impl Fn(Lease) -> Duration) -> BTreeSet<Lease> {
+        let old =
+            self.overdue.iter().filter(|entry| now - entry.granted_at > time(entry.grant.lease));
+        old.map(|entry| entry.grant.lease).collect()
     }
 
     pub fn poll_grant(&mut self, now: Instant) -> Option<Grant> {
-        let can_take = |group: &Group| {
-            !group.is_paused && group.credits < if group.is_late { 1 } else { CREDITS_PER_GROUP }
-        };
-        let turn = self.groups.iter().position(can_take)?;
-        if self.is_lockstep && turn > 0 {
+        // Only a group that is building or late loses its turn, or a fast actor's scenes would get
+        // more than their share.
+        let has_turn = |group: &Group| !(group.is_paused || (group.is_late && group.credits > 0));
+        let turn = self.groups.iter().position(has_turn)?;
+        if self.groups[turn].credits >= CREDITS_PER_GROUP {
             return None;
         }
         let in_training = (self.next_batch - self.updates) as usize * self.batch;

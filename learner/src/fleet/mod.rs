@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use troupe_common::MAX_ENVS_PER_ACTOR;
-use troupe_common::config::Config;
+use troupe_common::config::{Config, LimitsConfig};
 use troupe_common::rollout::{Credit, Invalid, Rollout, Version};
 use troupe_common::scenes::{self, Assignment, Scene, SceneError};
 use troupe_common::schema::Spaces;
@@ -24,7 +24,7 @@ use troupe_common::wire::{Fingerprints, Ready, RolloutFormat};
 use troupe_store::{Checkpoint, Counters};
 
 use self::blame::Blame;
-pub use self::blame::FIRST_BAN;
+pub use self::blame::{FIRST_BAN, Fault};
 pub use self::ledger::{Grant, Ledger, Part};
 pub use self::refusal::Refusal;
 use self::roster::Roster;
@@ -37,8 +37,6 @@ pub const TICK: Duration = Duration::from_millis(50);
 const LONGEST_TICK: Duration = Duration::from_millis(250);
 /// The part of a lease that an actor may be silent for. The rest is for moving its scenes.
 const SILENCE_SHARE: f64 = 0.75;
-/// Rollouts in a row that make an actor a straggler, or clear it.
-const STREAK: u32 = 5;
 
 /// One connection of one actor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,6 +47,8 @@ pub struct Hello {
     pub name: String,
     /// `None` means the config's number.
     pub envs: Option<usize>,
+    /// Whether the learner's own `troupe train` started it.
+    pub is_local: bool,
     /// The run that it comes back to, and what it had there.
     pub held: Option<(String, Assignment)>,
 }
@@ -119,7 +119,10 @@ impl Fleet {
         }
     }
 
-    pub fn handle_hello(&mut self, Hello { name, envs, held }: Hello) -> Result<Lease, Refusal> {
+    pub fn handle_hello(
+        &mut self,
+        Hello { name, envs, is_local, held }: Hello,
+    ) -> Result<Lease, Refusal> {
         let Config { fleet, limits, .. } = &self.config;
         let envs = envs.unwrap_or(fleet.envs);
         let most = fleet.actors.filter(|_| fleet.lockstep).unwrap_or(limits.actors);
@@ -129,7 +132,7 @@ impl Fleet {
             }
             _ if !(1..=MAX_ENVS_PER_ACTOR).contains(&envs) => Err(Refusal::EnvCount),
             _ if self.members().len() >= most => Err(Refusal::Full(most)),
-            _ => Ok(self.roster.join(name, envs, held.map(|(_, assignment)| assignment))),
+            _ => Ok(self.roster.join(name, envs, is_local, held.map(|(_, assignment)| assignment))),
         }
     }
 
@@ -141,10 +144,11 @@ impl Fleet {
         &mut self,
         lease: Lease,
         catalogue: &[Scene],
+        fingerprints: &Fingerprints,
         now: Instant,
     ) -> Result<(), Refusal> {
         let envs = self.roster.hear_from(lease)?.envs + self.roster.seated_envs();
-        self.terms.check_catalogue(&self.config, catalogue)?;
+        self.terms.check_catalogue(&self.config, catalogue, fingerprints)?;
         let scenes = self.terms.scenes().len();
         // A known fleet is judged whole, so that the error has its real size.
         let envs = if self.quorum > 1 { envs.max(self.config.fleet.envs) } else { envs };
@@ -154,7 +158,12 @@ impl Fleet {
         self.roster.seat(lease, scenes > 0, now)
     }
 
-    pub fn handle_ready(&mut self, lease: Lease, ready: Ready) -> Result<(), Refusal> {
+    pub fn handle_ready(
+        &mut self,
+        lease: Lease,
+        ready: Ready,
+        now: Instant,
+    ) -> Result<(), Refusal> {
         let member = self.roster.hear_from(lease)?;
         if ready.groups.iter().sum::<usize>() > member.envs
             || !(member.groups.is_empty() || member.groups == ready.groups)
@@ -165,7 +174,7 @@ impl Fleet {
             return Err(Refusal::LargeGroup(envs));
         }
         (member.groups, member.episodes) = (ready.groups.clone(), ready.episodes.clone());
-        if !self.roster.mark_ready(lease, ready.assignment)? {
+        if !self.roster.mark_ready(lease, ready.assignment, now)? {
             return Ok(());
         }
         self.terms.check_ready(&self.config, &ready)?;
@@ -184,24 +193,23 @@ impl Fleet {
         Ok(())
     }
 
-    /// Some of the actor's envs have failed, in `scenes` if that is known.
     pub fn handle_fault(
         &mut self,
         lease: Lease,
-        message: &str,
-        scenes: &[u32],
+        fault: Fault,
         now: Instant,
     ) -> Result<(), Refusal> {
         let all = self.terms.scenes();
         let is_assigned = self.roster.hear_from(lease)?.first_index().is_some();
-        if !is_assigned || scenes.iter().any(|&id| id as usize >= all.len()) {
+        if !is_assigned || fault.scenes.iter().any(|&id| id as usize >= all.len()) {
             return Err(Refusal::Protocol("a Fault has no assignment, or an unknown scene"));
         }
         self.tally.env_failures += 1;
-        let banned = self.blame.charge(lease, scenes, all.len(), now);
+        let banned = self.blame.charge(lease, &fault, all.len(), now);
         if self.blame.failures(lease) >= self.config.limits.failures {
-            self.blame.withdraw_accusations(lease);
-            return Err(Refusal::KeepsFailing(message.to_owned()));
+            let cleared = self.blame.withdraw_accusations(lease);
+            self.try_again(&cleared, now);
+            return Err(Refusal::KeepsFailing(fault.message));
         }
         for &id in &banned {
             tracing::warn!("scene {:?} keeps failing, and is set aside", all[id as usize].name);
@@ -241,25 +249,12 @@ impl Fleet {
         let is_on_time = self.ledger.deliver(lease, credit, envs, update, rollout.clone(), now)?;
 
         member.has_worked |= rollout.transition_scenes().next().is_some();
-        self.blame.pay(lease, rollout.transition_scenes());
+        self.blame.credit(lease, rollout.transition_scenes());
         if let Invalid { count: count @ 1.., first } = &rollout.invalid {
             let first = format!("actor {}: {first}", member.name);
             self.tally.invalid.add(&Invalid { count: *count, first });
         }
-        member.streak = if is_on_time == member.is_straggler { member.streak + 1 } else { 0 };
-        if member.streak == STREAK {
-            (member.streak, member.is_straggler) = (0, !is_on_time);
-            if is_on_time {
-                tracing::info!("actor {} is keeping up again", member.name);
-            } else {
-                tracing::warn!(
-                    "actor {} is always late, so nobody waits for it and others share its scenes; \
-                     fewer envs there, or a higher `ppo.max_lag`, would make more use of it",
-                    member.name
-                );
-            }
-            self.roster.deal_by(now);
-        }
+        self.roster.note_rollout(lease, is_on_time, now);
         Ok(())
     }
 
@@ -268,11 +263,8 @@ impl Fleet {
         let member = self.roster.leave(lease, now)?;
         self.ledger.remove(lease);
         self.blame.forget(lease);
-        if self.members().is_empty() {
-            self.terms.forget_unproven();
-            if self.terms.scenes().is_empty() {
-                self.blame = Blame::default();
-            }
+        if self.members().is_empty() && self.terms.forget_unproven() {
+            self.blame = Blame::default();
         }
         Some(member)
     }
@@ -284,9 +276,16 @@ impl Fleet {
     /// Gives the actors whose leases have expired.
     pub fn handle_tick(&mut self, now: Instant) -> Vec<Lease> {
         self.ledger.expire(now);
-        for id in self.blame.release(now) {
-            tracing::info!("trying scene {:?} again", self.terms.scenes()[id as usize].name);
-            self.roster.deal_by(now);
+        let released = self.blame.release(now);
+        self.try_again(&released, now);
+        // No call of an env may take this long, so such an actor is stuck somewhere else.
+        let LimitsConfig { reset_seconds, step_seconds, .. } = self.config.limits;
+        let stuck =
+            Duration::try_from_secs_f64(reset_seconds + step_seconds).unwrap_or(Duration::MAX);
+        for lease in self.ledger.overdue_for(now, |_| stuck) {
+            if self.members()[&lease].is_ready {
+                self.roster.set_straggler(lease, true, now);
+            }
         }
         let passed = self.last_tick.replace(now).map_or(Duration::ZERO, |then| now - then);
         let limit = Duration::from_secs_f64(self.config.limits.lease_seconds * SILENCE_SHARE);
@@ -330,6 +329,13 @@ impl Fleet {
 
     pub fn take_tally(&mut self) -> Tally {
         Tally { dropped_sequences: self.ledger.take_dropped(), ..std::mem::take(&mut self.tally) }
+    }
+
+    fn try_again(&mut self, scenes: &[u32], now: Instant) {
+        for &id in scenes {
+            tracing::info!("trying scene {:?} again", self.terms.scenes()[id as usize].name);
+            self.roster.deal_by(now);
+        }
     }
 
     fn deal(&mut self) {

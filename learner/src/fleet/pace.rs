@@ -7,8 +7,10 @@ use super::Lease;
 
 /// An actor may take this many times as long as a typical one.
 const SLACK: f64 = 4.0;
-/// Below this, the operating system's own hiccups would count.
-const MIN_PATIENCE: Duration = Duration::from_millis(250);
+/// The operating system's own hiccups are shorter than this.
+const HICCUP: Duration = Duration::from_millis(250);
+/// For an actor whose usual wait is too long as well, so that it is no hiccup.
+const MIN_PATIENCE: Duration = Duration::from_millis(50);
 /// Before any rollout has come.
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -61,6 +63,7 @@ impl Paces {
         };
         let Some(Pace { envs, wait: Some(wait) }) = self.typical else { return FIRST_PATIENCE };
         let scale = (own.envs as f64 / envs as f64).max(1.0);
-        wait.mul_f64(SLACK * scale).max(2 * self.last_update).max(MIN_PATIENCE)
+        let patience = wait.mul_f64(SLACK * scale).max(2 * self.last_update).max(MIN_PATIENCE);
+        if own.wait > Some(patience) { patience } else { patience.max(HICCUP) }
     }
 }

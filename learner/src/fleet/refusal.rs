@@ -1,4 +1,4 @@
-//! Why an actor is sent away. Each message follows "refused actor NAME: ".
+//! Why an actor is sent away. Each message follows the actor's name.
 
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::scenes::SceneError;
@@ -31,13 +31,11 @@ pub enum Refusal {
     Wire(#[from] WireError),
     #[error(transparent)]
     Scenes(#[from] SceneError),
-    #[error("its factory lists scenes, but the run has none")]
-    UnexpectedScenes,
     #[error("its env's spaces are not the run's: {0}")]
     OtherSpaces(SchemaError),
     #[error(
-        "its env's code or data is not the run's: {0}. If that is meant, start the learner again \
-         with `--accept-env-change`, as `troupe train` does"
+        "its env's code or data is not the run's: {0}. If that is meant, stop the other actors \
+         and start the learner again with `--accept-env-change`, as `troupe train` does"
     )]
     OtherEnv(String),
     #[error("its envs keep failing, past `limits.failures`. The last failure: {0}")]

@@ -19,10 +19,13 @@ pub const SETTLING_TIME: Duration = Duration::from_secs(1);
 pub const MAX_SETTLING_TIME: Duration = Duration::from_secs(15);
 /// The same for those who leave, whose scenes meanwhile have no owner.
 const LEAVING_TIME: Duration = Duration::from_millis(100);
+/// Rollouts in a row that make an actor a straggler, or clear it.
+const STREAK: u32 = 5;
 
 pub struct Member {
     pub name: String,
     pub envs: usize,
+    pub is_local: bool,
     /// Since its last message, not counting any time that the learner itself stood still.
     pub silence: Duration,
     /// Whether it has delivered any step.
@@ -30,7 +33,7 @@ pub struct Member {
     /// It keeps its scenes, but others are dealt them too.
     pub is_straggler: bool,
     /// How many rollouts in a row have spoken against `is_straggler`.
-    pub streak: u32,
+    streak: u32,
     /// From its first `Ready`.
     pub groups: Vec<usize>,
     /// Of each env.
@@ -39,9 +42,12 @@ pub struct Member {
     is_seated: bool,
     /// What it had under an earlier lease.
     held: Option<Assignment>,
+    /// Its share once every member has built. Until then it may have more.
+    planned: Vec<Scene>,
     assignment: Option<Assignment>,
     /// For its latest assignment.
-    is_ready: bool,
+    pub is_ready: bool,
+    has_been_ready: bool,
 }
 
 impl Member {
@@ -50,7 +56,7 @@ impl Member {
     }
 
     pub fn scenes(&self) -> &[Scene] {
-        self.assignment.as_ref().or(self.held.as_ref()).map_or(&[], |latest| &latest.scenes)
+        self.assignment.as_ref().map_or(&[], |latest| &latest.scenes)
     }
 }
 
@@ -119,12 +125,19 @@ impl Roster {
         self.members.values().filter(|member| member.is_seated).map(|member| member.envs).sum()
     }
 
-    pub fn join(&mut self, name: String, envs: usize, held: Option<Assignment>) -> Lease {
+    pub fn join(
+        &mut self,
+        name: String,
+        envs: usize,
+        is_local: bool,
+        held: Option<Assignment>,
+    ) -> Lease {
         let lease = Lease(self.next_lease);
         self.next_lease += 1;
         let member = Member {
             name,
             envs,
+            is_local,
             silence: Duration::ZERO,
             has_worked: false,
             is_straggler: false,
@@ -132,9 +145,11 @@ impl Roster {
             groups: Vec::new(),
             episodes: Vec::new(),
             is_seated: false,
+            planned: held.as_ref().map(|held| held.scenes.clone()).unwrap_or_default(),
             held,
             assignment: None,
             is_ready: false,
+            has_been_ready: false,
         };
         self.members.insert(lease, member);
         lease
@@ -165,12 +180,49 @@ impl Roster {
     }
 
     /// Whether `assignment` is still the member's latest.
-    pub fn mark_ready(&mut self, lease: Lease, assignment: u64) -> Result<bool, Refusal> {
+    pub fn mark_ready(
+        &mut self,
+        lease: Lease,
+        assignment: u64,
+        now: Instant,
+    ) -> Result<bool, Refusal> {
         let member = self.hear_from(lease)?;
         let latest = member.assignment.as_ref().filter(|_| !member.is_ready);
         member.is_ready =
             latest.ok_or(Refusal::Protocol("Ready answers no assignment"))?.id == assignment;
-        Ok(member.is_ready)
+        let is_ready = member.is_ready;
+        let is_first = is_ready && !std::mem::replace(&mut member.has_been_ready, true);
+        let is_building = |member: &Member| member.assignment.is_some() && !member.has_been_ready;
+        if is_first && !self.members.values().any(is_building) {
+            self.deal_by(now);
+        }
+        Ok(is_ready)
+    }
+
+    pub fn note_rollout(&mut self, lease: Lease, is_on_time: bool, now: Instant) {
+        let Some(member) = self.members.get_mut(&lease) else { return };
+        member.streak = if is_on_time == member.is_straggler { member.streak + 1 } else { 0 };
+        if member.streak == STREAK {
+            self.set_straggler(lease, !is_on_time, now);
+        }
+    }
+
+    pub fn set_straggler(&mut self, lease: Lease, is_straggler: bool, now: Instant) {
+        let Some(member) = self.members.get_mut(&lease).filter(|m| m.is_straggler != is_straggler)
+        else {
+            return;
+        };
+        (member.streak, member.is_straggler) = (0, is_straggler);
+        if is_straggler {
+            tracing::warn!(
+                "actor {} is always late, so nobody waits for it and others share its scenes; fewer \
+                 envs there, or a higher `ppo.max_lag`, would make more use of it",
+                member.name
+            );
+        } else {
+            tracing::info!("actor {} is keeping up again", member.name);
+        }
+        self.deal_by(now);
     }
 
     pub fn is_deal_due(&self, now: Instant) -> bool {
@@ -182,6 +234,9 @@ impl Roster {
     }
 
     /// Shares `scenes` among those seated, and gives the assignments that are new.
+    ///
+    /// A newcomer may take minutes to build, or never manage it. So for as long as one is building,
+    /// those at work cover every scene between them.
     pub fn deal(&mut self, scenes: &[Scene]) -> Vec<(Lease, Assignment)> {
         (self.pending, self.quorum) = (None, 0);
         let mut seated: Vec<_> = self.members.iter().filter(|(_, m)| m.is_seated).collect();
@@ -191,13 +246,29 @@ impl Roster {
         // So that the order in which a known fleet connects changes nothing. Those who bring envs
         // come first, to get their numbers back.
         seated.sort_by_key(|&(_, m)| (m.held.is_none(), std::cmp::Reverse(m.envs), &m.name));
-        let previous: Vec<_> = seated.iter().map(|(_, member)| member.scenes().to_vec()).collect();
-        let envs: Vec<_> = seated.iter().map(|(_, member)| member.envs).collect();
-        let changed: Vec<_> = (seated.into_iter().zip(deal(&previous, &envs, scenes, self.order)))
-            .filter(|((_, member), share)| member.assignment.is_none() || member.scenes() != share)
-            .map(|((lease, _), share)| (*lease, share))
-            .collect();
-        changed.into_iter().map(|(lease, share)| (lease, self.assign(lease, share))).collect()
+        let share_out = |owners: &[(&Lease, &Member)], previous: fn(&Member) -> &[Scene]| {
+            let previous: Vec<_> = owners.iter().map(|(_, m)| previous(m).to_vec()).collect();
+            let envs: Vec<_> = owners.iter().map(|(_, member)| member.envs).collect();
+            let leases = owners.iter().map(|&(&lease, _)| lease);
+            leases.zip(deal(&previous, &envs, scenes, self.order)).collect::<Vec<_>>()
+        };
+        let planned = share_out(&seated, |member| &member.planned);
+        seated.retain(|(_, member)| member.has_been_ready);
+        let mut meanwhile = BTreeMap::new();
+        if seated.len() < planned.len() {
+            meanwhile.extend(share_out(&seated, Member::scenes));
+        }
+
+        let mut changed = Vec::new();
+        for (lease, planned) in planned {
+            let member = self.members.get_mut(&lease).expect("it was just read");
+            let share = meanwhile.remove(&lease).unwrap_or_else(|| planned.clone());
+            member.planned = planned;
+            if member.assignment.is_none() || member.scenes() != share {
+                changed.push((lease, self.assign(lease, share)));
+            }
+        }
+        changed
     }
 
     /// Gives a member these scenes, and new seeds.

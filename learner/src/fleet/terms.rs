@@ -1,5 +1,6 @@
 //! What every actor must agree with. The first actor sets the terms, and checkpoints keep them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use troupe_common::config::{Config, SceneOrder};
@@ -17,6 +18,7 @@ pub struct Terms {
     pub fingerprints: Fingerprints,
     /// Whether the next actor to be ready may bring other code or data than the checkpoint's.
     accepts_change: bool,
+    has_seated: bool,
 }
 
 impl Terms {
@@ -26,6 +28,7 @@ impl Terms {
             format: saved.map(|saved| Arc::new(RolloutFormat::new(config, saved.spaces.clone()))),
             fingerprints: saved.map(|saved| saved.fingerprints.clone()).unwrap_or_default(),
             accepts_change,
+            has_seated: false,
         }
     }
 
@@ -34,31 +37,39 @@ impl Terms {
     }
 
     /// For when nobody is left, so that an actor that never worked binds no later one.
-    pub fn forget_unproven(&mut self) {
+    /// Tells whether the scenes' ids may now change.
+    pub fn forget_unproven(&mut self) -> bool {
         self.scenes.take_if(|_| self.format.is_none());
+        self.has_seated &= self.scenes.is_some() && !self.accepts_change;
+        !self.has_seated
     }
 
-    pub fn check_catalogue(&mut self, config: &Config, catalogue: &[Scene]) -> Result<(), Refusal> {
-        let wanted = match &self.scenes {
-            Some(scenes) => scenes.iter().map(|scene| scene.name.clone()).collect(),
-            None => config.env.scenes.clone(),
-        };
-        let theirs = scenes::resolve(&wanted, catalogue)?;
+    pub fn check_catalogue(
+        &mut self,
+        config: &Config,
+        catalogue: &[Scene],
+        fingerprints: &Fingerprints,
+    ) -> Result<(), Refusal> {
+        let theirs = scenes::resolve(&config.env.scenes, catalogue)?;
         if config.fleet.scene_order == SceneOrder::Balanced
             && theirs.iter().all(|scene| scene.episodes == 0)
         {
             return Err(SceneError::NoSizes.into());
         }
-        let ours = self.scenes.get_or_insert_with(|| theirs.clone());
-        if ours.len() != theirs.len() {
-            return Err(Refusal::UnexpectedScenes);
+        match self.scenes.as_ref().map(|ours| scene_difference(ours, &theirs)) {
+            Some(None) => {}
+            // Ids cannot change under an actor that has been given them.
+            Some(Some(difference)) if self.has_seated => return Err(Refusal::OtherEnv(difference)),
+            Some(Some(difference)) => {
+                self.allow(difference)?;
+                self.scenes = Some(theirs);
+            }
+            None => self.scenes = Some(theirs),
         }
-        if let Some((our, their)) = ours.iter().zip(&theirs).find(|(our, their)| our != their) {
-            let (name, before, now) = (&our.name, our.episodes, their.episodes);
-            let difference = format!("scene {name:?} has {now} episodes, and not {before}");
-            self.allow(difference)?;
-            self.scenes = Some(theirs);
+        if !self.accepts_change {
+            self.check_fingerprints(fingerprints)?;
         }
+        self.has_seated = true;
         Ok(())
     }
 
@@ -69,22 +80,27 @@ impl Terms {
         let format = RolloutFormat::new(config, ready.spaces.clone());
         ready.groups.iter().try_for_each(|&envs| format.check_group(envs))?;
 
-        // Other scenes may load other modules, so only the names that both sides have can differ.
-        let differing: Vec<_> = (ready.fingerprints.iter())
-            .filter(|&(name, digest)| {
-                self.fingerprints.get(name).is_some_and(|ours| ours != digest)
-            })
-            .map(|(name, _)| label(name))
-            .collect();
-        if !differing.is_empty() {
-            self.allow(format!("there is a difference in {}", differing.join(", ")))?;
-        }
+        self.check_fingerprints(&ready.fingerprints)?;
         if std::mem::take(&mut self.accepts_change) {
             self.fingerprints.clear();
         }
         self.fingerprints.extend(ready.fingerprints.clone());
         self.format.get_or_insert(Arc::new(format));
         Ok(())
+    }
+
+    /// Other scenes may load other modules, so only the names that both sides have can differ.
+    fn check_fingerprints(&self, theirs: &Fingerprints) -> Result<(), Refusal> {
+        let differing: Vec<_> = (theirs.iter())
+            .filter(|&(name, digest)| {
+                self.fingerprints.get(name).is_some_and(|ours| ours != digest)
+            })
+            .map(|(name, _)| label(name))
+            .collect();
+        if differing.is_empty() {
+            return Ok(());
+        }
+        self.allow(format!("there is a difference in {}", differing.join(", ")))
     }
 
     fn allow(&self, difference: String) -> Result<(), Refusal> {
@@ -94,4 +110,18 @@ impl Terms {
         tracing::warn!("the env has changed since the checkpoint: {difference}");
         Ok(())
     }
+}
+
+/// The first by name. Order is no difference, as hosts may list a folder's files in any.
+fn scene_difference(ours: &[Scene], theirs: &[Scene]) -> Option<String> {
+    let [ours, theirs]: [BTreeMap<_, _>; 2] =
+        [ours, theirs].map(|list| list.iter().map(|scene| (&scene.name, scene.episodes)).collect());
+    ours.keys().chain(theirs.keys()).find_map(|name| match (ours.get(name), theirs.get(name)) {
+        (Some(_), None) => Some(format!("scene {name:?} is missing")),
+        (None, Some(_)) => Some(format!("scene {name:?} is new")),
+        (Some(before), Some(now)) if before != now => {
+            Some(format!("scene {name:?} has {now} episodes, and not {before}"))
+        }
+        _ => None,
+    })
 }

@@ -17,10 +17,12 @@ use troupe_proto::v1::join_response::Message;
 use troupe_proto::v1::{self as proto, JoinResponse};
 use troupe_store::Counters;
 
-use crate::fleet::{Effect, Fleet, Hello, Lease, Part, Refusal};
+use crate::fleet::{Effect, Fault, Fleet, Hello, Lease, Part, Refusal};
 
 /// Twice the most credits that an actor can hold. Only one that has stopped reading fills it.
 const OUTBOX_CAPACITY: usize = 4 * MAX_ENVS_PER_ACTOR;
+/// Actors that may fail before the env has ever worked. One alone may only have the wrong Python.
+const MAX_FALSE_STARTS: u32 = 3;
 
 type Response = Result<JoinResponse, Status>;
 
@@ -57,9 +59,6 @@ pub struct Hub {
     stop: Arc<AtomicBool>,
     config_text: String,
     run: String,
-    /// Whether `troupe train` started the actors. They are all alike, so a cause that ends one
-    /// ends the run.
-    is_local: bool,
     is_lockstep: bool,
 }
 
@@ -69,6 +68,7 @@ struct State {
     work: SyncSender<Work>,
     /// Whether any actor has shown that the env can work.
     env_has_worked: bool,
+    false_starts: u32,
     last_fault: String,
     failure: Option<String>,
     closing: Option<Closing>,
@@ -79,7 +79,6 @@ impl Hub {
         config: &Config,
         counters: &Counters,
         fleet: Fleet,
-        is_local: bool,
         stop: Arc<AtomicBool>,
     ) -> (Arc<Self>, Receiver<Work>) {
         // The ledger allows `max_lag + 1` batches, and there is one `Begin`.
@@ -89,6 +88,7 @@ impl Hub {
             outboxes: HashMap::new(),
             work,
             env_has_worked: counters.step > 0,
+            false_starts: 0,
             last_fault: String::new(),
             failure: None,
             closing: None,
@@ -100,7 +100,6 @@ impl Hub {
             stop,
             config_text: config.to_toml(),
             run: counters.run.clone(),
-            is_local,
             is_lockstep: config.fleet.lockstep,
         };
         (Arc::new(hub), receiver)
@@ -115,7 +114,7 @@ impl Hub {
     }
 
     pub fn admit(&self, hello: Hello) -> Result<(Lease, mpsc::Receiver<Response>), Status> {
-        let (mut state, name) = (self.lock(), hello.name.clone());
+        let (mut state, name, is_local) = (self.lock(), hello.name.clone(), hello.is_local);
         let lease = state.fleet.handle_hello(hello).map_err(|refusal| {
             tracing::warn!("refused actor {name}: {refusal}");
             status_of(&refusal)
@@ -128,14 +127,15 @@ impl Hub {
         state.outboxes.insert(lease, outbox);
         let (config, run) = (self.config_text.clone(), self.run.clone());
         state.send(lease, Message::Welcome(proto::Welcome { lease: lease.0, config, run }));
-        if !self.is_local {
+        if !is_local {
             tracing::info!("actor {name} joined");
         }
         Ok((lease, responses))
     }
 
     /// Reports a fault, and lets the fleet decide what follows.
-    pub fn take_fault(&self, lease: Lease, message: String, scenes: &[u32]) -> Result<(), Refusal> {
+    pub fn take_fault(&self, lease: Lease, fault: Fault) -> Result<(), Refusal> {
+        let message = &fault.message;
         let mut state = self.lock();
         let name = state.fleet.members().get(&lease).ok_or(Refusal::NoLease)?.name.clone();
         if self.is_lockstep {
@@ -143,14 +143,14 @@ impl Hub {
             return Ok(());
         }
         // A traceback is shown once, however often it comes in a row.
-        let (headline, traceback) = message.split_once('\n').unwrap_or((&message, ""));
+        let (headline, traceback) = message.split_once('\n').unwrap_or((message, ""));
         if !traceback.is_empty() && state.last_fault == traceback {
             tracing::warn!("actor {name}: {headline} as before");
         } else {
             tracing::warn!("actor {name}: {}", message.trim_end());
         }
         state.last_fault = traceback.to_owned();
-        state.fleet.handle_fault(lease, &message, scenes, Instant::now())?;
+        state.fleet.handle_fault(lease, fault, Instant::now())?;
         state.flush();
         Ok(())
     }
@@ -169,14 +169,19 @@ impl Hub {
             return;
         }
         let is_last = state.fleet.members().is_empty();
+        // A host that never worked says nothing about an env that has worked elsewhere.
+        let is_hopeless = is_last && (member.has_worked || !state.env_has_worked);
         let ends_run = match departure {
-            _ if self.is_lockstep => member.first_index().is_some() || self.is_local,
+            _ if self.is_lockstep => member.first_index().is_some() || member.is_local,
             Departure::Left | Departure::Lost | Departure::Refused(Refusal::NoLease) => false,
-            // A host that never worked says nothing about an env that has worked elsewhere.
-            Departure::Refused(Refusal::KeepsFailing(_)) if !self.is_local => {
-                is_last && (member.has_worked || !state.env_has_worked)
+            // Local actors are all alike, so a cause that ends one would end the rest.
+            _ if member.is_local => true,
+            Departure::Refused(Refusal::KeepsFailing(_)) => is_hopeless,
+            Departure::Failed(_) if is_hopeless && !member.has_worked => {
+                state.false_starts += 1;
+                state.false_starts == MAX_FALSE_STARTS
             }
-            Departure::Failed(_) | Departure::Refused(_) => self.is_local,
+            Departure::Failed(_) | Departure::Refused(_) => false,
         };
         state.env_has_worked |= member.has_worked;
         let name = member.name;
@@ -185,6 +190,9 @@ impl Hub {
             Departure::Lost => format!("lost actor {name}"),
             Departure::Failed(cause) => format!("actor {name}: {cause}"),
             Departure::Refused(Refusal::NoLease) => format!("actor {name} fell silent"),
+            Departure::Refused(refusal @ Refusal::KeepsFailing(_)) => {
+                format!("ejected actor {name}: {refusal}")
+            }
             Departure::Refused(refusal) => format!("refused actor {name}: {refusal}"),
         };
         if ends_run {

@@ -14,7 +14,7 @@ use troupe_proto::v1::training_server::Training;
 use troupe_proto::v1::{self as proto};
 
 use super::hub::{Departure, Hub, status_of};
-use crate::fleet::{Hello, Lease, Refusal};
+use crate::fleet::{Fault, Hello, Lease, Refusal};
 
 type ResponseStream<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
@@ -98,13 +98,18 @@ async fn converse(
         let result = match message {
             Some(Message::Catalogue(catalogue)) => {
                 let scenes: Vec<_> = catalogue.scenes.into_iter().map(Into::into).collect();
-                hub.with_fleet(|fleet| fleet.handle_catalogue(lease, &scenes, Instant::now()))
+                hub.with_fleet(|fleet| {
+                    fleet.handle_catalogue(lease, &scenes, &catalogue.fingerprints, Instant::now())
+                })
             }
-            Some(Message::Ready(ready)) => (ready.try_into().map_err(Refusal::Wire))
-                .and_then(|ready| hub.with_fleet(|fleet| fleet.handle_ready(lease, ready))),
+            Some(Message::Ready(ready)) => {
+                (ready.try_into().map_err(Refusal::Wire)).and_then(|ready| {
+                    hub.with_fleet(|fleet| fleet.handle_ready(lease, ready, Instant::now()))
+                })
+            }
             Some(Message::Heartbeat(_)) => hub.with_fleet(|fleet| fleet.handle_heartbeat(lease)),
-            Some(Message::Fault(fault)) => {
-                hub.take_fault(lease, printable(&fault.message), &fault.scenes)
+            Some(Message::Fault(proto::Fault { message, scenes, host_works })) => {
+                hub.take_fault(lease, Fault { message: printable(&message), scenes, host_works })
             }
             Some(Message::Failure(failure)) => {
                 return Departure::Failed(printable(&failure.message));
@@ -126,6 +131,7 @@ fn read_hello(hello: proto::Hello) -> Result<Hello, Refusal> {
     Ok(Hello {
         name: label(&hello.name),
         envs: (hello.envs > 0).then_some(hello.envs as usize),
+        is_local: hello.is_local,
         held: hello.held.map(|held| (label(&hello.run), held.into())),
     })
 }

@@ -3,9 +3,11 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
+use rand::{RngExt, SeedableRng};
 use troupe_learner::fleet::{
     FIRST_BAN, Hello, Lease, MAX_SETTLING_TIME, Refusal, SETTLING_TIME, TICK,
 };
+use troupe_policy::Rng;
 
 use crate::simulation::{RUN, Simulation, ready};
 
@@ -30,6 +32,7 @@ enum Event {
     Rejoin(Index),
     Freeze(Index),
     Fail(Index),
+    Build(Index),
     Deliver(Index),
     Wait(u64),
 }
@@ -40,7 +43,8 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
         1 => any::<Index>().prop_map(Event::Leave),
         1 => any::<Index>().prop_map(Event::Rejoin),
         1 => any::<Index>().prop_map(Event::Freeze),
-        2 => any::<Index>().prop_map(Event::Fail),
+        4 => any::<Index>().prop_map(Event::Fail),
+        5 => any::<Index>().prop_map(Event::Build),
         4 => any::<Index>().prop_map(Event::Deliver),
         4 => (0..3000u64).prop_map(Event::Wait),
     ];
@@ -63,7 +67,14 @@ fn apply(simulation: &mut Simulation, event: Event) {
                 .unwrap();
         }
         Event::Freeze(who) => simulation.actors.get_mut(who.get(&awake)).unwrap().is_frozen = true,
-        Event::Fail(who) => drop(simulation.fail(*who.get(&awake), &[])),
+        Event::Build(who) => simulation.finish_build(*who.get(&awake)),
+        Event::Fail(who) => {
+            let lease = *who.get(&awake);
+            let scene = Vec::from_iter(simulation.scenes_of(lease).pop_first());
+            let is_answered =
+                |simulation: &Simulation| !simulation.actors[&lease].unbuilt.is_empty();
+            assert!(simulation.fail(lease, &scene).is_err() || is_answered(simulation));
+        }
         Event::Deliver(who) => simulation.deliver(*who.get(&awake), 10, -1),
     }
 }
@@ -77,6 +88,7 @@ proptest! {
         events in events(),
     ) {
         let mut simulation = Simulation::new(scenes, "ppo.batch = 8");
+        simulation.builds_at_once = false;
         for event in events {
             apply(&mut simulation, event);
             let mut numbers = HashSet::new();
@@ -86,9 +98,15 @@ proptest! {
                 }
             }
         }
+        simulation.builds_at_once = true;
+        for (lease, open) in Vec::from_iter(simulation.actors.iter().map(|(&l, a)| (l, a.unbuilt.len()))) {
+            (0..open).for_each(|_| simulation.finish_build(lease));
+        }
         simulation.wait(LEASE);
+        let mut covered = simulation.owned_scenes();
+        covered.extend(simulation.fleet.scenes_aside().map(|scene| scene.id));
         prop_assert!(simulation.actors.values().all(|a| !a.is_frozen && a.assignment.is_some()));
-        prop_assert!(simulation.actors.is_empty() || simulation.owned_scenes().len() == scenes as usize);
+        prop_assert!(simulation.actors.is_empty() || covered.len() == scenes as usize);
         let has_credit = simulation.actors.values().any(|actor| !actor.credits.is_empty());
         prop_assert!(simulation.actors.is_empty() || has_credit);
         let mut seeds = HashSet::new();
@@ -181,9 +199,73 @@ fn failures_with_good_steps_between_them_never_add_up() {
 }
 
 #[test]
+fn a_simulator_that_crashes_at_random_leaves_nearly_all_scenes_in_play() {
+    let set_aside = |seed| {
+        let (mut simulation, [only]) = fleet(8, [8], "");
+        let mut rng = Rng::seed_from_u64(seed);
+        for _ in 0..100 {
+            (0..8).for_each(|scene| simulation.deliver(only, 600, scene));
+            simulation.fail(only, &[rng.random_range(0..8)]).unwrap();
+        }
+        simulation.fleet.scenes_aside().count()
+    };
+    // Chance can make any one scene look bad.
+    let counts: Vec<_> = (0..50).map(set_aside).collect();
+    assert!(counts.iter().sum::<usize>() < 50 * 8 / 20, "{counts:?}");
+}
+
+#[test]
+fn many_scenes_that_cannot_be_built_do_not_eject_a_host_that_builds_others() {
+    let (mut simulation, [only]) = fleet(100, [8], "");
+    for bad in 0..30 {
+        (0..3).for_each(|_| simulation.fail(only, &[bad]).unwrap());
+    }
+    assert!(simulation.owned_scenes().into_iter().eq(30..100));
+}
+
+#[test]
+fn scenes_stay_with_their_owner_until_the_newcomer_has_built_them() {
+    let (mut simulation, [veteran]) = fleet(8, [2], "");
+    simulation.builds_at_once = false;
+    let newcomer = simulation.join(2);
+    simulation.wait(LEASE);
+    let promised = simulation.scenes_of(newcomer);
+    assert_eq!((simulation.scenes_of(veteran).len(), promised.len()), (8, 4));
+    simulation.finish_build(newcomer);
+    assert_eq!(simulation.scenes_of(newcomer), promised);
+    assert!(simulation.scenes_of(veteran).is_disjoint(&promised));
+}
+
+#[test]
+fn a_fast_actor_gets_no_more_turns_than_a_slow_one_that_is_on_time() {
+    let (mut simulation, [fast, slow]) = fleet(8, [2, 2], "");
+    let mut turns = 0;
+    for _ in 0..20 {
+        while !simulation.actors[&fast].credits.is_empty() {
+            simulation.deliver(fast, 1, -1);
+            turns += 1;
+        }
+        simulation.deliver(slow, 1, -1);
+    }
+    assert!((20..=22).contains(&turns), "{turns}");
+}
+
+#[test]
+fn the_scenes_of_an_actor_that_lives_but_never_delivers_are_shared() {
+    let (mut simulation, [fast, _stuck]) =
+        fleet(8, [2, 2], "limits = { reset_seconds = 30, step_seconds = 30 }");
+    for seconds in 1..=62 {
+        simulation.deliver(fast, 1, -1);
+        simulation.wait(Duration::from_secs(1));
+        assert!(seconds > 59 || simulation.scenes_of(fast).len() == 4);
+    }
+    assert_eq!(simulation.scenes_of(fast).len(), 8);
+}
+
+#[test]
 fn a_host_that_keeps_failing_is_ejected_and_its_scenes_are_cleared() {
     let (mut simulation, [healthy, broken]) = fleet(100, [2, 2], "");
-    let refusal = (0..40).find_map(|_| {
+    let refusal = (0..200).find_map(|_| {
         let scene = *simulation.scenes_of(broken).first().unwrap();
         simulation.fail(broken, &[scene]).err()
     });
@@ -225,7 +307,7 @@ fn an_actor_that_does_not_fit_the_run_is_refused_with_the_difference() {
     simulation.wait(SETTLING_TIME);
     let mut ready = ready(simulation.actors[&last].assignment.as_ref().unwrap().id, 1);
     ready.fingerprints.insert("module rooms".into(), "2".into());
-    refusals.push(simulation.fleet.handle_ready(last, ready).unwrap_err());
+    refusals.push(simulation.fleet.handle_ready(last, ready, simulation.now).unwrap_err());
 
     let expected = [
         "5 scenes for 6 envs",

@@ -1,4 +1,4 @@
-//! A fleet whose actors build at once, and whose time moves only when told to.
+//! A fleet of made-up actors, whose time moves only when told to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use troupe_common::schema::{SpaceTrees, Spaces};
 use troupe_common::space::Leaf;
 use troupe_common::tree::Tree;
 use troupe_common::wire::Ready;
-use troupe_learner::fleet::{Effect, Fleet, Hello, Lease, Refusal, Start, TICK};
+use troupe_learner::fleet::{Effect, Fault, Fleet, Hello, Lease, Refusal, Start, TICK};
 use troupe_store::Counters;
 
 pub const RUN: &str = "this-run";
@@ -21,11 +21,14 @@ pub struct Actor {
     pub assignment: Option<Assignment>,
     pub credits: Vec<Credit>,
     pub is_frozen: bool,
+    /// The ids of the assignments that it has yet to answer.
+    pub unbuilt: Vec<u64>,
 }
 
 pub struct Simulation {
     pub fleet: Fleet,
     pub now: Instant,
+    pub builds_at_once: bool,
     pub catalogue: Vec<Scene>,
     pub actors: BTreeMap<Lease, Actor>,
     /// Every assignment there has been, with its number of envs.
@@ -46,6 +49,7 @@ impl Simulation {
         Self {
             fleet: Fleet::new(&config, &counters, None, Start::default()),
             now: Instant::now(),
+            builds_at_once: true,
             catalogue: (0..scenes)
                 .map(|id| Scene { id, name: format!("s{id}"), episodes: 1 })
                 .collect(),
@@ -62,7 +66,8 @@ impl Simulation {
         let envs = hello.envs.unwrap();
         let lease = self.fleet.handle_hello(hello)?;
         self.actors.insert(lease, Actor { envs, ..Default::default() });
-        let seated = self.fleet.handle_catalogue(lease, &self.catalogue, self.now);
+        let seated =
+            self.fleet.handle_catalogue(lease, &self.catalogue, &Default::default(), self.now);
         self.settle(lease, seated).map(|()| lease)
     }
 
@@ -72,7 +77,9 @@ impl Simulation {
     }
 
     pub fn fail(&mut self, lease: Lease, scenes: &[u32]) -> Result<(), Refusal> {
-        let result = self.fleet.handle_fault(lease, "boom", scenes, self.now);
+        self.actors.get_mut(&lease).unwrap().unbuilt.clear();
+        let fault = Fault { message: "boom".into(), scenes: scenes.to_vec(), host_works: true };
+        let result = self.fleet.handle_fault(lease, fault, self.now);
         self.settle(lease, result)
     }
 
@@ -92,6 +99,20 @@ impl Simulation {
         };
         self.fleet.handle_rollout(lease, credit.id, rollout, self.now).unwrap();
         self.flush();
+    }
+
+    /// Answers the actor's oldest open assignment, which may no longer be its latest.
+    pub fn finish_build(&mut self, lease: Lease) {
+        self.answer(lease);
+        self.flush();
+    }
+
+    fn answer(&mut self, lease: Lease) {
+        let actor = self.actors.get_mut(&lease).unwrap();
+        if !actor.is_frozen && !actor.unbuilt.is_empty() {
+            let ready = ready(actor.unbuilt.remove(0), actor.envs);
+            self.fleet.handle_ready(lease, ready, self.now).unwrap();
+        }
     }
 
     pub fn wait(&mut self, time: Duration) {
@@ -131,10 +152,11 @@ impl Simulation {
                 Effect::Assign(lease, assignment) => {
                     let actor = self.actors.get_mut(&lease).unwrap();
                     self.history.push((assignment.clone(), actor.envs));
-                    if !actor.is_frozen {
-                        self.fleet.handle_ready(lease, ready(assignment.id, actor.envs)).unwrap();
-                    }
+                    actor.unbuilt.push(assignment.id);
                     actor.assignment = Some(assignment);
+                    if self.builds_at_once {
+                        self.answer(lease);
+                    }
                 }
                 Effect::Grant(lease, credit) => {
                     self.actors.get_mut(&lease).unwrap().credits.push(credit)

@@ -16,6 +16,7 @@ from troupe.host.unit import Unit
 
 class Host:
     _maker: Maker
+    _version: dict[str, str]
 
     def __init__(
         self,
@@ -37,7 +38,9 @@ class Host:
         """Imports the env's code."""
         sys.path[:0] = self._paths
         maker = self._maker = Maker(self._config)
-        return {"loaded": {"scenes": maker.catalogue(), "takes_num_envs": maker.takes("num_envs")}}
+        self._version = maker.version()
+        facts = {"scenes": maker.catalogue(), "takes_num_envs": maker.takes("num_envs")}
+        return {"loaded": {**facts, "fingerprints": self._fingerprints()}}
 
     def build(self, make: list[dict[str, Any]], keep: list[dict[str, Any]]) -> dict[str, Any]:
         """Closes every unit but those to `keep`, and then makes the new ones."""
@@ -54,8 +57,7 @@ class Host:
             if unit.spaces not in spaces:
                 spaces.append(unit.spaces)
 
-        modules = self._maker.modules | {unit.module for unit in self._units.values()}
-        digests = fingerprints.of_modules(modules, self._paths) | self._maker.version()
+        digests = self._fingerprints()
         can_be_told = [number for number, unit in self._units.items() if unit.can_be_told]
         return {"built": {"spaces": spaces, "can_be_told": can_be_told, "fingerprints": digests}}
 
@@ -81,3 +83,7 @@ class Host:
     def close(self) -> None:
         while self._units:
             self._units.popitem()[1].close()
+
+    def _fingerprints(self) -> dict[str, str]:
+        modules = self._maker.modules | {unit.module for unit in self._units.values()}
+        return fingerprints.of_modules(modules, self._paths) | self._version

@@ -107,7 +107,12 @@ impl Runner {
     pub fn run(&mut self, Job { request, actions }: Job) -> Result<Output, Failure> {
         Ok(match request {
             Request::Load => Output(
-                Reply::Loaded { scenes: self.factory.scenes(), takes_num_envs: false },
+                Reply::Loaded {
+                    scenes: self.factory.scenes(),
+                    takes_num_envs: false,
+                    fingerprints: [("Troupe's release".into(), env!("CARGO_PKG_VERSION").into())]
+                        .into(),
+                },
                 Vec::new(),
             ),
             Request::Build { make, keep } => Output(self.build(make, keep)?, Vec::new()),
@@ -133,7 +138,7 @@ impl Runner {
         Ok(Reply::Built {
             spaces: vec![self.factory.spaces()],
             can_be_told: self.slots.values().map(|slot| slot.unit.id).collect(),
-            fingerprints: [("Troupe's release".into(), env!("CARGO_PKG_VERSION").into())].into(),
+            fingerprints: Default::default(),
         })
     }
 

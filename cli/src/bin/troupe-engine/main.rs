@@ -103,6 +103,7 @@ fn act(args: args::Actor) -> Result<ExitCode> {
             patience: Duration::from_secs(args.give_up_after as u64),
         },
         name: args.name.unwrap_or_else(|| format!("{host}/{}", std::process::id())),
+        is_local,
         envs: args.envs,
         cores: args.cores.unwrap_or_else(cores::half),
         python: args.paths.python,
