@@ -89,7 +89,7 @@ fn values_that_are_not_finite_are_named_and_reach_no_checkpoint() {
         [("nan observation", "NaN in `observation`"), ("infinite reward", "a reward of inf")]
     {
         let sandbox = rooms(&format!("fault = '{fault}', scene = 'cellar'"));
-        let mut train = sandbox.train("");
+        let mut train = sandbox.train("--set network.normalize_observations=true");
         let summary = train.succeeds();
         assert!(number(&summary, "invalid_values") > 100.0 && summary["skipped_minibatches"] == 0);
         assert!(train.log().contains(&format!("(scene \"cellar\") gave {words}")));

@@ -32,7 +32,7 @@ fn without_lag_the_learner_agrees_with_the_actors_across_resets() {
     for (memory, cores) in [("gru", 2), ("lstm", 2), ("gru", 8), ("lstm", 8)] {
         let sandbox = Sandbox::new(
             "steps = 20000\nenv.id = 'CartPole-v1'\nnetwork.layers = 2\nppo.max_lag = 0\n\
-             fleet.actors = 2\noutput.metrics_seconds = 0",
+             network.normalize_observations = true\nfleet.actors = 2\noutput.metrics_seconds = 0",
         );
         let flags = format!("--cores {cores} --set network.memory={memory}");
         let summary =

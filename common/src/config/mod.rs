@@ -90,7 +90,8 @@ impl Default for NetworkConfig {
             memory: Memory::Gru,
             hidden: 64,
             layers: 1,
-            normalize_observations: true,
+            // With it, most seeds never find the goal of Acrobot-v1, whose reward is sparse.
+            normalize_observations: false,
             normalize_returns: true,
         }
     }

@@ -22,7 +22,9 @@ const HIDDEN: usize = 8;
 
 fn trainer(overrides: &[&str]) -> Trainer {
     let overrides: Vec<_> = overrides.iter().map(ToString::to_string).collect();
-    let text = format!("env.id = 'Unused-v0'\nnetwork.hidden = {HIDDEN}\nppo.minibatches = 2");
+    let text = format!(
+        "env.id = 'Unused-v0'\nnetwork = {{ hidden = {HIDDEN}, normalize_observations = true }}\nppo.minibatches = 2"
+    );
     let observation = Leaf::Box { dtype: DType::Float32, shape: vec![1], low: None, high: None };
     let action = Leaf::Discrete { n: 2, start: 0 };
     let trees = SpaceTrees { observation: Tree::Leaf(observation), action: Tree::Leaf(action) };

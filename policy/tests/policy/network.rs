@@ -47,8 +47,14 @@ fn an_unroll_equals_its_steps_and_every_parameter_gets_a_gradient() {
     let (steps, envs) = (4, 2);
     let mask = [true, false, true, true, false, true, true, true];
     for memory in [Memory::Gru, Memory::Lstm, Memory::None] {
-        let config =
-            NetworkConfig { memory, hidden: 8, layers: 2, cnn_features: 16, ..Default::default() };
+        let config = NetworkConfig {
+            memory,
+            hidden: 8,
+            layers: 2,
+            cnn_features: 16,
+            normalize_observations: true,
+            ..Default::default()
+        };
         let mut policy = policy(&leaves, &config);
         let mut rng = Rng::seed_from_u64(1);
         let observations = leaves.each_ref().map(|leaf| observe(leaf, steps * envs, &mut rng));
@@ -106,7 +112,12 @@ fn only_images_get_a_cnn() {
 
 #[test]
 fn an_image_reads_the_same_with_its_channels_first_or_last() {
-    let config = NetworkConfig { memory: Memory::None, cnn_features: 8, ..Default::default() };
+    let config = NetworkConfig {
+        memory: Memory::None,
+        cnn_features: 8,
+        normalize_observations: true,
+        ..Default::default()
+    };
     let (last, first) = (boxed(DType::Uint8, &[40, 50, 3]), boxed(DType::Uint8, &[3, 40, 50]));
     let frames = observe(&last, 2, &mut Rng::seed_from_u64(2)) * 60;
     let state = &Tensor::zeros([2, 0, 64], (Kind::Float, *DEVICE));
