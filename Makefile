@@ -18,8 +18,10 @@ demo: build
 	target/release/troupe train cartpole-memory --python .venv/bin/python \
 		--run-dir "runs/demo-$$(date +%Y%m%d-%H%M%S)"
 
-test: setup
+test: build
+	@scripts/test-tools.sh
 	cargo test $(CARGO_FLAGS)
+	.venv/bin/pytest -q
 
 reference: setup
 	TROUPE_REFERENCE_DIR="$$(realpath -e -- "$$REFERENCE_DIR")" \

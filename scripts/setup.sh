@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts libtorch and the examples' envs into .venv. It does nothing if they are there already.
+# Puts libtorch, the examples' envs and the Python client into .venv. It does nothing if they are there already.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -26,6 +26,7 @@ install() {
 # Kept off the envs' import path, where a torch without its dependencies would only break imports.
 once torch install --target .venv/libtorch --upgrade --no-compile $dependencies -r requirements/torch.txt
 once envs install -r requirements/envs.txt
+once client install -r requirements/client.txt --editable .
 for extra in "$@"; do
     once "$extra" install -r "requirements/$extra.txt"
 done

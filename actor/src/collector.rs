@@ -11,6 +11,7 @@ use troupe_common::rollout::Rollout;
 use troupe_common::scenes::Assignment;
 
 use crate::envs::{Fault, Shard};
+use crate::meter::{Meter, Phase};
 use crate::policies::Snapshot;
 use crate::recording::{Ongoing, Recording};
 
@@ -21,11 +22,12 @@ pub struct Collector {
     /// The groups that are in mid-step, in the order that they began.
     stepping: VecDeque<(usize, Recording)>,
     episode_ids: RangeFrom<u64>,
+    pub meter: Meter,
 }
 
 impl Collector {
-    pub fn new(shard: Shard) -> Self {
-        Self { shard, ongoing: Vec::new(), stepping: VecDeque::new(), episode_ids: 0.. }
+    pub fn new(shard: Shard, meter: Meter) -> Self {
+        Self { shard, ongoing: Vec::new(), stepping: VecDeque::new(), episode_ids: 0.., meter }
     }
 
     pub fn shard(&self) -> &Shard {
@@ -38,6 +40,7 @@ impl Collector {
 
     /// As [`Shard::build`], for an idle collector. Envs that are kept go on with their episodes.
     pub fn build(&mut self, assignment: &Assignment) -> Result<()> {
+        self.meter.enter(Phase::Untimed);
         self.shard.build(assignment)?;
         if self.shard.has_failed() {
             return Ok(());
@@ -56,6 +59,7 @@ impl Collector {
 
     /// For an idle collector.
     pub fn take_fault(&mut self) -> Result<Option<Fault>> {
+        self.meter.enter(Phase::Untimed);
         self.shard.has_failed().then(|| self.shard.take_fault()).transpose()
     }
 
@@ -71,9 +75,11 @@ impl Collector {
         let Some((group, mut recording)) = self.stepping.pop_front() else {
             return Ok(None);
         };
-        self.shard.finish_step(group)?;
+        self.meter.enter(Phase::Envs);
+        let measures = self.shard.finish_step(group)?;
+        self.meter.enter(Phase::Inference);
         let (view, ongoing) = (self.shard.view(group), &mut self.ongoing[group]);
-        recording.observe(ongoing, &view, &mut self.episode_ids);
+        recording.observe(ongoing, &view, measures, &mut self.episode_ids);
         if recording.is_full() {
             let rollout = recording.finish(ongoing, &view);
             return Ok(Some((
@@ -87,6 +93,7 @@ impl Collector {
 
     fn act(&mut self, group: usize, mut recording: Recording) {
         let actions = recording.act(&mut self.ongoing[group], &self.shard.view(group));
+        self.meter.enter(Phase::Envs);
         self.shard.begin_step(group, actions);
         self.stepping.push_back((group, recording));
     }

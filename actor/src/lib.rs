@@ -7,11 +7,11 @@ pub mod collector;
 pub mod envs;
 mod interrupt;
 mod link;
+pub mod meter;
 pub mod policies;
 mod recording;
 mod run;
 mod shift;
 
 pub use interrupt::Interrupt;
-pub use link::Destination;
 pub use run::{Ending, Options, run};

@@ -8,7 +8,7 @@ use tch::{Device, Kind, Tensor};
 use troupe_common::config::NetworkConfig;
 use troupe_common::rollout::{Version, Weights};
 use troupe_common::schema::Spaces;
-use troupe_policy::{Inputs, Policy, Step};
+use troupe_policy::{Policy, Step};
 
 /// A policy whose weights stay put for as long as anyone holds it.
 pub struct Snapshot {
@@ -22,11 +22,8 @@ impl Snapshot {
         Tensor::zeros(policy.state_shape(envs), (Kind::Float, policy.device()))
     }
 
-    /// One step of `mask.len()` envs, from the bytes of each leaf.
     pub fn step(&self, leaves: &[impl AsRef<[u8]>], state: &Tensor, mask: &[bool]) -> Step {
-        let mut policy = self.policy.borrow_mut();
-        let observations = &policy.observations(leaves, mask.len());
-        policy.step(&Inputs { observations, state, mask })
+        self.policy.borrow_mut().step_on_bytes(leaves, state, mask)
     }
 }
 

@@ -8,7 +8,7 @@ use tch::Tensor;
 use troupe_common::rollout::{Episode, Outcome, Rollout};
 use troupe_policy::{Rng, categorical, host};
 
-use crate::envs::View;
+use crate::envs::{Measured, View};
 use crate::policies::Snapshot;
 
 /// The episodes that a group's envs are in. They outlast rollouts.
@@ -38,7 +38,7 @@ impl Ongoing {
     pub fn open_episode(&mut self, env: usize, episode_ids: &mut RangeFrom<u64>) {
         self.mask[env] = false;
         self.ids[env] = episode_ids.next().expect("the range is endless");
-        self.totals[env] = Some(Episode { env, reward: 0.0, length: 0 });
+        self.totals[env] = Some(Episode { env, ..Default::default() });
     }
 }
 
@@ -108,6 +108,7 @@ impl Recording {
         &mut self,
         ongoing: &mut Ongoing,
         view: &View,
+        mut measures: Measured,
         episode_ids: &mut RangeFrom<u64>,
     ) {
         self.value_time_limits(view);
@@ -126,7 +127,14 @@ impl Recording {
                 totals.length += 1;
             }
             if outcome.ends_episode() {
-                self.rollout.episodes.extend(ongoing.totals[env]);
+                let scene = self.rollout.scene_ids[self.rollout.outcomes.len() - 1].try_into().ok();
+                let measures = measures.remove(&env).unwrap_or_default();
+                let totals = ongoing.totals[env].take();
+                self.rollout.episodes.extend(totals.map(|sums| Episode {
+                    scene,
+                    measures,
+                    ..sums
+                }));
                 ongoing.open_episode(env, episode_ids);
             }
         }

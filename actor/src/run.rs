@@ -1,10 +1,12 @@
 //! An actor's life: one lease after another, until the run is complete or no learner can be found.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use tch::Device;
 use troupe_common::config::{Config, DeviceChoice};
+use troupe_common::dial::Destination;
 use troupe_common::scenes::Assignment;
 use troupe_policy::runtime;
 use troupe_proto::PROTOCOL;
@@ -13,12 +15,15 @@ use troupe_proto::v1::{self as proto, join_request::Message};
 use crate::collector::Collector;
 use crate::envs::{Setup, Shard, Sizes, Source};
 use crate::interrupt::Interrupt;
-use crate::link::{Destination, Link, Parting};
+use crate::link::{Link, Parting};
+use crate::meter::{Meter, Phase};
 use crate::shift::Shift;
 
 /// What differs from host to host. Whatever is unset comes from the learner's config.
 pub struct Options {
     pub learner: Destination,
+    /// How long to go on trying while there is no learner.
+    pub patience: Duration,
     pub name: String,
     /// Whether the learner's own `troupe train` started it.
     pub is_local: bool,
@@ -43,6 +48,7 @@ struct Belongings {
     device: Option<Device>,
     collector: Option<Collector>,
     held: Option<Assignment>,
+    meter: Meter,
     /// The id of the run, once that has had an update.
     run: Option<String>,
 }
@@ -61,7 +67,8 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<Ending> {
             run: belongings.run.clone().unwrap_or_default(),
             held: belongings.held.clone().map(Into::into),
         };
-        let link = match Link::join(&network, &options.learner, &hello, interrupt) {
+        belongings.meter.enter(Phase::Untimed);
+        let link = match Link::join(&network, options, &hello, &belongings.meter, interrupt) {
             Ok(link) => link,
             Err(Parting::Refused(error)) => return Err(error),
             Err(_) => return Ok(Ending::Stopped),
@@ -109,7 +116,10 @@ impl Belongings {
             Some(collector) => collector,
             none => {
                 let source = Source::of(&setup)?;
-                none.insert(Collector::new(Shard::start(setup, source, interrupt)?))
+                none.insert(Collector::new(
+                    Shard::start(setup, source, interrupt)?,
+                    self.meter.clone(),
+                ))
             }
         };
         Shift::new(link, collector, &mut self.held, device).work()

@@ -1,6 +1,7 @@
 //! An actor's work under one lease: build what is assigned, and collect against credits.
 
 use std::collections::{HashMap, VecDeque};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use tch::Device;
@@ -12,6 +13,7 @@ use troupe_proto::v1::{self as proto, join_request::Message};
 use crate::collector::Collector;
 use crate::envs::Fault;
 use crate::link::{Link, Order};
+use crate::meter::Phase;
 use crate::policies::Policies;
 
 pub struct Shift<'a> {
@@ -23,9 +25,10 @@ pub struct Shift<'a> {
     next_assignment: Option<Assignment>,
     /// Present while the envs are in working order.
     tools: Option<(Policies, RolloutFormat)>,
-    waiting: VecDeque<Credit>,
+    /// Each with the time of its coming.
+    waiting: VecDeque<(Credit, Instant)>,
     /// By group.
-    in_use: HashMap<usize, Credit>,
+    in_use: HashMap<usize, (Credit, Instant)>,
 }
 
 impl<'a> Shift<'a> {
@@ -49,11 +52,20 @@ impl<'a> Shift<'a> {
             let can_build = self.collector.is_idle()
                 && self.next_assignment.is_some()
                 && (self.waiting.is_empty() || self.tools.is_none());
-            match self.link.next_order(self.collector.is_idle() && !can_build) {
-                Some(Order::Collect(credit)) => {
+            let must_wait = self.collector.is_idle() && !can_build;
+            if must_wait {
+                self.collector.meter.enter(match (&self.tools, self.waiting.front()) {
+                    (None, _) => Phase::Untimed,
+                    (_, None) => Phase::Idle,
+                    // Only the weights are missing.
+                    (_, Some(_)) => Phase::Network,
+                });
+            }
+            match self.link.next_order(must_wait) {
+                Some(Order::Collect(credit, came)) => {
                     let groups = self.collector.shard().groups().len();
                     ensure!(credit.group < groups, "the learner sent credit for no group");
-                    self.waiting.push_back(credit);
+                    self.waiting.push_back((credit, came));
                 }
                 Some(Order::Assign(assignment)) => self.next_assignment = Some(assignment),
                 Some(Order::NewWeights) => {}
@@ -94,25 +106,28 @@ impl<'a> Shift<'a> {
         while !self.collector.shard().has_failed()
             && let Some((policies, format)) = &mut self.tools
             && let Some(index) =
-                self.waiting.iter().position(|c| !self.in_use.contains_key(&c.group))
+                self.waiting.iter().position(|(c, _)| !self.in_use.contains_key(&c.group))
             && let Some(weights) = self.link.weights()
-            && weights.version >= self.waiting[index].version
-            && let Some(credit) = self.waiting.remove(index)
+            && weights.version >= self.waiting[index].0.version
+            && let Some((credit, came)) = self.waiting.remove(index)
         {
+            self.collector.meter.enter(Phase::Inference);
             self.collector.start(credit.group, policies.load(&weights)?, format.steps);
-            self.in_use.insert(credit.group, credit);
+            self.in_use.insert(credit.group, (credit, came));
         }
         Ok(())
     }
 
     fn advance(&mut self) -> Result<()> {
         let Some((group, rollout)) = self.collector.advance()? else { return Ok(()) };
-        let credit = self.in_use.remove(&group).expect("a rollout starts with a credit");
+        let (credit, came) = self.in_use.remove(&group).expect("a rollout starts with a credit");
         let (_, format) = self.tools.as_ref().expect("a rollout starts with tools");
         if self.collector.shard().has_failed() && rollout.transition_scenes().next().is_none() {
-            self.waiting.push_front(credit);
+            self.waiting.push_front((credit, came));
         } else {
-            self.link.push(credit.id, format.encode(rollout));
+            let rollout = format.encode(rollout);
+            self.collector.meter.enter(Phase::Network);
+            self.link.push(credit.id, came.elapsed(), rollout);
         }
         if self.collector.is_idle() {
             self.report_fault()?;

@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
-use clap::{Args, Parser};
+use clap::{Args, Parser, ValueEnum};
+use tracing::Level;
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::DeviceChoice;
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7460";
 
 /// Train recurrent agents with a learner and any number of actors
 #[derive(Parser)]
@@ -13,6 +16,10 @@ use troupe_common::config::DeviceChoice;
 pub enum Troupe {
     /// Start or resume a run on this machine, with a learner and local actors
     Train(Train),
+    /// Show where a run stands, its actors and scenes, and what holds it back
+    Status(Status),
+    /// Serve a stored run's policy and results over gRPC, with no simulator
+    Serve(Serve),
 }
 
 #[derive(Args)]
@@ -34,11 +41,85 @@ pub struct Train {
     pub paths: HostPaths,
     #[command(flatten)]
     pub tokens: Tokens,
+    #[command(flatten)]
+    pub log: Log,
+    /// From Python's `troupe.train`: its pid
+    #[arg(long, hide = true)]
+    pub launcher: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// A run directory, whether or not its run is training
+    #[arg(conflicts_with = "learner")]
+    pub dir: Option<PathBuf>,
+    /// The address of a learner, or of `troupe serve`
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS)]
+    pub learner: String,
+    /// Show it again every second, until the learner exits
+    #[arg(long)]
+    pub watch: bool,
+    /// Print one line of JSON
+    #[arg(long)]
+    pub json: bool,
+    /// A file with either token [default: the one in TROUPE_READ_TOKEN or TROUPE_TOKEN, if any]
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// Connect by TLS, and trust this PEM certificate
+    #[arg(long, value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// A run directory, for its newest checkpoint, or a checkpoint file
+    pub dir: PathBuf,
+    /// Where clients connect. Any address but loopback needs a token
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7461")]
+    pub listen: String,
+    /// Where the policy runs: auto, cpu or cuda:N
+    #[arg(long, value_name = "D", default_value = "cpu")]
+    pub device: DeviceChoice,
+    /// Threads to compute with
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(4096))]
+    pub cores: usize,
+    #[command(flatten)]
+    pub tokens: Tokens,
+    #[command(flatten)]
+    pub tls: Tls,
+    #[command(flatten)]
+    pub log: Log,
+}
+
+#[derive(Args)]
+pub struct Tls {
+    /// Serve TLS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Log {
+    /// The form of what goes to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", env = "TROUPE_LOG_FORMAT")]
+    pub log_format: LogFormat,
+    /// The least that is logged: error, warn or info
+    #[arg(long, value_name = "LEVEL", default_value = "info", env = "TROUPE_LOG_LEVEL")]
+    pub log_level: Level,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Args)]
 pub struct Tokens {
-    /// A file with the token that actors need [default: the token in TROUPE_TOKEN, if any]
+    /// A file with the token that allows everything [default: the token in TROUPE_TOKEN, if any]
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
     /// A file with a token that can change nothing [default: the one in TROUPE_READ_TOKEN, if any]
@@ -74,20 +155,18 @@ pub struct HostPaths {
 pub struct Learner {
     #[command(flatten)]
     pub run: Run,
-    /// Where actors connect. Any address but loopback needs a token
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7460")]
+    /// Where actors and clients connect. Any address but loopback needs a token
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS)]
     pub listen: String,
     /// Threads to compute with [default: half of the cores]
     #[arg(long, value_name = "N", value_parser = count(4096))]
     pub cores: Option<usize>,
     #[command(flatten)]
     pub tokens: Tokens,
-    /// Serve TLS with this PEM certificate chain
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    pub tls_cert: Option<PathBuf>,
-    /// The certificate's PEM key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    pub tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub tls: Tls,
+    #[command(flatten)]
+    pub log: Log,
     /// Let the first actor have other env code or data than the checkpoint
     #[arg(long)]
     pub accept_env_change: bool,
@@ -131,6 +210,8 @@ pub struct Actor {
     /// What the learner's log calls this actor [default: HOST/PID]
     #[arg(long)]
     pub name: Option<String>,
+    #[command(flatten)]
+    pub log: Log,
     /// From `troupe train`: its pid
     #[arg(long, hide = true)]
     pub launcher: Option<u32>,

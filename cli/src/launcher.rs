@@ -3,8 +3,7 @@
 //! The learner speaks for the run: it shows progress, and reports an actor's failure as its own.
 //! An actor that is killed is started again.
 
-use std::io::Write;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -17,12 +16,14 @@ use troupe_store::{Address, RunDir};
 
 use crate::args::Train;
 use crate::cores::{self, ActorShare};
-use crate::process::StopSignal;
+use crate::process::{self, StopSignal};
 use crate::{config, engine};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Longer than an actor gives its envs to close.
 const ACTOR_EXIT_TIME: Duration = Duration::from_secs(5);
+/// One cause may send several signals, as when each thread of a parent dies in turn.
+const ECHO_TIME: Duration = Duration::from_millis(500);
 /// In a row, with no training between them.
 const MAX_RESTARTS: usize = 10;
 
@@ -57,6 +58,7 @@ impl Drop for Process {
 }
 
 pub fn train(args: &Train) -> Result<ExitCode> {
+    args.log.start(indicatif::ProgressBar::hidden());
     let config = config::load(&args.run)?;
     if let Some(folder) = &config.env.path {
         ensure!(folder.is_dir(), "`env.path`: there is no folder {}", folder.display());
@@ -66,6 +68,7 @@ pub fn train(args: &Train) -> Result<ExitCode> {
     let division = cores::divide(cores, &config.fleet, config.device.gpu_index().is_some());
     let signalled = Arc::new(AtomicBool::new(false));
     let stop_signal = StopSignal::install(&signalled)?;
+    process::end_with_launcher(args.launcher)?;
 
     let mut learner = Process::spawn("troupe-learner", |command| {
         command.arg(format!("--cores={}", division.learner));
@@ -74,27 +77,26 @@ pub fn train(args: &Train) -> Result<ExitCode> {
         command.arg("--accept-env-change");
         pass_path(command, "--token-file", &args.tokens.token_file);
         pass_path(command, "--read-token-file", &args.tokens.read_token_file);
-        command.arg(format!("--listen={}", args.listen));
+        command.arg(format!("--listen={}", args.listen)).args(args.log.flags());
         command.args(args.run.set.iter().map(|assignment| format!("--set={assignment}")));
         command.arg("--run-dir").arg(&args.run.run_dir).arg("--").arg(&args.run.config);
     })?;
     let mut actors = Actors::new(args, &division.actors);
     let mut broken_actor = None;
     let mut is_stopping = false;
+    let mut signalled_at: Option<Instant> = None;
     let status = loop {
         if let Some(status) = learner.status() {
             break status;
         }
-        if signalled.swap(false, Ordering::SeqCst) {
-            let _ = writeln!(
-                std::io::stderr(),
-                "{}",
-                if is_stopping {
-                    "killing the learner"
-                } else {
-                    "\nsaving and stopping; signal again to kill"
-                }
-            );
+        if signalled.swap(false, Ordering::SeqCst)
+            && signalled_at.is_none_or(|then| then.elapsed() > ECHO_TIME)
+        {
+            signalled_at = Some(Instant::now());
+            match is_stopping {
+                true => tracing::warn!("killing the learner"),
+                false => tracing::info!("saving and stopping; signal again to kill"),
+            }
             learner.signal(if is_stopping { Signal::KILL } else { Signal::TERM });
             is_stopping = true;
         }
@@ -139,7 +141,7 @@ impl<'a> Actors<'a> {
     fn tend(&mut self, learner_pid: u32) -> Result<Option<(usize, ExitStatus)>> {
         let run_dir = &self.args.run.run_dir;
         let published = || Address::read(run_dir).filter(|published| published.pid == learner_pid);
-        self.address = self.address.or_else(|| Some(reachable(published()?.address)));
+        self.address = self.address.or_else(|| Some(published()?.address));
         let Some(address) = self.address else { return Ok(None) };
         while self.running.len() < self.shares.len() {
             self.running.push(self.start(self.running.len(), address)?);
@@ -159,7 +161,7 @@ impl<'a> Actors<'a> {
                 return Ok(Some((index, status)));
             }
             let name = actor_name(index);
-            let _ = writeln!(std::io::stderr(), "actor {name} ended ({status}); starting it again");
+            tracing::warn!(actor = name, "actor {name} ended ({status}); starting it again");
             self.running[index] = self.start(index, address)?;
         }
         Ok(None)
@@ -172,6 +174,7 @@ impl<'a> Actors<'a> {
                 .arg(format!("--learner={learner}"))
                 .arg(format!("--name={}", actor_name(index)));
             command.arg(format!("--envs={}", share.envs)).arg(format!("--cores={}", share.cores));
+            command.args(self.args.log.flags());
             pass_path(command, "--python", &paths.python);
             pass_path(command, "--data-root", &paths.data_root);
             pass_path(command, "--token-file", &tokens.token_file);
@@ -195,14 +198,4 @@ fn actor_name(index: usize) -> String {
 
 fn pass_path(command: &mut Command, flag: &str, path: &Option<PathBuf>) {
     command.args(path.iter().flat_map(|path| [flag.as_ref(), path.as_os_str()]));
-}
-
-/// A learner that listens everywhere is reached on loopback.
-fn reachable(mut address: SocketAddr) -> SocketAddr {
-    match address.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
-    }
-    address
 }

@@ -9,4 +9,6 @@ pub mod config;
 pub mod cores;
 pub mod engine;
 pub mod launcher;
+pub mod log;
 pub mod process;
+pub mod status;

@@ -1,6 +1,5 @@
 //! Signals, exit codes, and last words.
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -50,11 +49,11 @@ pub fn abort(error: anyhow::Error) -> ! {
     signal_hook::low_level::exit(1)
 }
 
-/// Has the kernel send SIGTERM when `troupe train` dies, even by SIGKILL.
+/// Has the kernel send SIGTERM when what started this process dies, even by SIGKILL.
 pub fn end_with_launcher(launcher: Option<u32>) -> Result<()> {
     if let Some(pid) = launcher {
         process::set_parent_process_death_signal(Some(Signal::TERM))?;
-        ensure!(std::os::unix::process::parent_id() == pid, "`troupe train` has already ended");
+        ensure!(std::os::unix::process::parent_id() == pid, "what started this has already ended");
     }
     Ok(())
 }
@@ -62,7 +61,7 @@ pub fn end_with_launcher(launcher: Option<u32>) -> Result<()> {
 /// Prints an error as one message with its causes, and never a backtrace.
 pub fn conclude(result: Result<ExitCode>) -> ExitCode {
     result.unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "error: {}", format!("{error:#}").trim_end());
+        crate::log::fatal(format!("{error:#}").trim_end());
         ExitCode::FAILURE
     })
 }

@@ -1,10 +1,12 @@
 //! What the learner and its actors agree on. Nothing here knows about tensors.
 
 pub mod config;
+pub mod dial;
 pub mod rollout;
 pub mod scenes;
 pub mod schema;
 pub mod space;
+pub mod times;
 pub mod token;
 pub mod tree;
 pub mod wire;

@@ -1,6 +1,14 @@
 //! What actors collect, and the credits and weights that they collect it with.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
+
+/// In an episode, and in a whole run. Any more are passed over.
+pub const MAX_MEASURES: usize = 64;
+
+/// The numbers that an env gives as an episode ends, such as `success`.
+pub type Measures = BTreeMap<String, f64>;
 
 /// Identifies one set of weights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,12 +63,14 @@ impl Outcome {
 }
 
 /// A finished episode's totals, which may span several rollouts.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Episode {
     /// Index into the rollout's envs.
     pub env: usize,
     pub reward: f64,
     pub length: u64,
+    pub scene: Option<u32>,
+    pub measures: Measures,
 }
 
 /// T consecutive steps of N envs under one version of the weights. One env's part is a *sequence*.

@@ -81,16 +81,25 @@ impl Schema {
         arrays: &Tree<Array>,
         batch: &[usize],
     ) -> Result<Vec<Bytes>, SchemaError> {
+        let found = arrays.flatten().into_iter();
+        let by_path = found.map(|(path, array)| (format!("{}{path}", self.name), array.clone()));
+        self.arrange(&by_path.collect(), batch)
+    }
+
+    /// As [`Self::flatten`], for arrays that come with their paths.
+    pub fn arrange(
+        &self,
+        arrays: &BTreeMap<String, Array>,
+        batch: &[usize],
+    ) -> Result<Vec<Bytes>, SchemaError> {
         let describe = |dtype: DType, shape: &[usize]| format!("{} {shape:?}", dtype.name());
-        let found = arrays.flatten();
         compare(
-            (found.iter())
-                .map(|(path, a)| (format!("{}{path}", self.name), describe(a.dtype, &a.shape))),
+            arrays.iter().map(|(path, array)| (path.clone(), describe(array.dtype, &array.shape))),
             (self.leaves.iter()).map(|(path, leaf)| {
                 (path.clone(), describe(leaf.dtype(), &[batch, leaf.shape()].concat()))
             }),
         )?;
-        Ok(found.iter().map(|(_, array)| array.data.clone()).collect())
+        Ok(self.leaves.iter().map(|(path, _)| arrays[path].data.clone()).collect())
     }
 
     /// The inverse of [`Self::flatten`].
@@ -251,8 +260,17 @@ impl Spaces {
     }
 
     pub fn action_count(&self) -> usize {
+        self.choices().0
+    }
+
+    /// What the env calls the action of index 0.
+    pub fn first_action(&self) -> i64 {
+        self.choices().1
+    }
+
+    fn choices(&self) -> (usize, i64) {
         match self.action.tree {
-            Tree::Leaf(Leaf::Discrete { n, .. }) => n,
+            Tree::Leaf(Leaf::Discrete { n, start }) => (n, start),
             _ => unreachable!("other action spaces are refused on construction"),
         }
     }

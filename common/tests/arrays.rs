@@ -125,7 +125,13 @@ fn rollout() -> Rollout {
         outcomes: vec![Outcome::Truncated, Outcome::Running],
         episode_ids: vec![7, 8],
         scene_ids: vec![0, -1],
-        episodes: vec![Episode { env: 0, reward: 12.0, length: 3 }],
+        episodes: vec![Episode {
+            env: 0,
+            reward: 12.0,
+            length: 3,
+            scene: Some(1),
+            measures: [("spl".into(), 0.5)].into(),
+        }],
         invalid: Invalid { count: 2, first: "NaN in the reward".into() },
     }
 }
@@ -156,7 +162,7 @@ fn a_malformed_rollout_is_refused_with_the_cause() {
         (|wire| wire.actions = vec![255; 16].into(), "`actions` hold -1"),
         (|wire| wire.rewards = vec![255; 8].into(), "`rewards` hold NaN"),
         (|wire| wire.outcomes = vec![0, 4].into(), "`outcomes`"),
-        (|wire| wire.episodes[0].env = 1, "impossible Episode"),
+        (|wire| wire.episodes[0].env = 1, "impossible episode"),
     ];
     for (damage, expected) in cases {
         let mut wire = format().encode(rollout());

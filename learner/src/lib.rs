@@ -3,14 +3,18 @@
 //! The calling thread owns the model; background threads serve gRPC. Nothing here knows about
 //! simulators.
 
+mod answering;
+mod clock;
 pub mod fleet;
 mod notices;
 mod run;
+mod serve;
 mod server;
 mod session;
 mod summary;
 pub mod training;
 
 pub use run::{Options, run};
+pub use serve::{ServeOptions, serve};
 pub use server::{Access, TlsFiles};
 pub use summary::Summary;

@@ -56,7 +56,7 @@ impl Notices {
                  raise `ppo.batch`"
             );
         }
-        let steps = || scenes.iter().map(|scene| (counters.steps_by_scene[&scene.name], scene));
+        let steps = || scenes.iter().map(|scene| (counters.by_scene[&scene.name].steps, scene));
         let (Some((fewest, starved)), Some((most, favoured))) = (steps().min(), steps().max())
         else {
             return;

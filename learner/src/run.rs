@@ -7,13 +7,17 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use tch::Device;
 use troupe_common::config::{Config, DeviceChoice, PpoConfig};
 use troupe_policy::runtime;
-use troupe_store::{Checkpoint, Counters, Metrics, RunDir};
+use troupe_proto::v1::Saved;
+use troupe_query::{Board, Model};
+use troupe_store::{Checkpoint, Counters, RunDir};
 
+use crate::clock::Clock;
 use crate::fleet::{Fleet, Start};
-use crate::server::{Abort, Access, Closing, Hub, Server, Work};
-use crate::session::{Clock, Context, Session};
+use crate::server::{Abort, Access, Action, Closing, Command, Hub, Server, Work};
+use crate::session::{Context, Session};
 use crate::summary::Summary;
 use crate::training::schedule;
 
@@ -37,12 +41,12 @@ pub struct Options {
     pub abort: Abort,
 }
 
-/// Trains until the budget is spent or `stop` is set, and saves either way. `observe` is called
-/// after each update.
+/// Trains until the budget is spent, `stop` is set or a client says to stop, and saves in each case.
+/// `observe` is called after each update.
 pub fn run(
     options: &Options,
     stop: Arc<AtomicBool>,
-    observe: &mut dyn FnMut(&Metrics),
+    observe: &mut dyn FnMut(&Board),
 ) -> Result<Summary> {
     let started = Instant::now();
     let Options { config, access, local_actors, .. } = options;
@@ -71,18 +75,30 @@ pub fn run(
     let start =
         Start { quorum: quorum.unwrap_or(0), accepts_env_change: options.accepts_env_change };
     let fleet = Fleet::new(config, &counters, saved.as_ref(), start);
-    let (hub, work) = Hub::new(config, &counters, fleet, stop);
+    let (hub, work) =
+        Hub::new(config, &counters, fleet, Clock::new(counters.seconds, started), stop);
     if is_spent {
         hub.close(Closing::Finished);
     }
-    let server = Server::start(listener, access, config.limits, hub.clone(), options.abort)?;
+    let surveyed = hub.clone();
+    let board =
+        Board::new(config, &counters, saved.as_ref().map(Model::from), move || surveyed.survey());
+    let board = Arc::new(board);
+    // `Act` gets one CPU thread, so that no number of callers can take more from training.
+    let server = Server::start(
+        listener,
+        access,
+        board.clone(),
+        Some((hub.clone(), options.abort)),
+        (Device::Cpu, 1),
+    )?;
     if !is_spent || local_actors.is_none() {
-        run_dir.publish_address(address)?;
+        run_dir.publish_address(address, &counters.run)?;
     }
     if !is_spent {
         let device = config.device.gpu_index().map_or(DeviceChoice::Cpu, DeviceChoice::Cuda);
         let threads = options.threads;
-        tracing::info!("learning on {device} with {threads} thread(s); listening on {address}");
+        tracing::info!(%device, threads, %address, "learning on {device} with {threads} thread(s); listening on {address}");
     } else {
         tracing::info!("the run has spent its budget: raise `steps` or `seconds` to train on");
         // A learner that was killed after its last save has left actors waiting to be told.
@@ -91,12 +107,13 @@ pub fn run(
         }
     }
 
-    let clock = Clock { started, earlier_seconds: counters.seconds };
-    let context = Context { config, device, run_dir: &run_dir, hub: &hub, clock };
-    let result = train(context, &work, counters, saved, observe);
-    let is_finished = result.as_ref().is_ok_and(|summary| summary.finished);
-    server.stop(if is_finished { Closing::Finished } else { Closing::Unfinished });
-    result
+    let context = Context { config, device, run_dir: &run_dir, hub: &hub, board: &board };
+    let result = train(context, work, counters, saved, observe);
+    let is_over = result.as_ref().is_ok_and(|(summary, was_told)| summary.finished || *was_told);
+    hub.close(if is_over { Closing::Finished } else { Closing::Unfinished });
+    run_dir.withdraw_address();
+    server.stop();
+    result.map(|(summary, _)| summary)
 }
 
 /// The counters to go on from, if the run may go on under `config`.
@@ -117,52 +134,94 @@ fn resume(saved: &Checkpoint, config: &Config) -> Result<Counters> {
     let progress = schedule::progress(config, &counters);
     let rate = schedule::anneal(learning_rate, final_learning_rate_scale, progress);
     tracing::info!(
+        step = counters.step,
         "resuming at step {}, where the schedule puts the learning rate at {rate:.2e}",
         counters.step
     );
     Ok(counters)
 }
 
+/// Also tells whether a client stopped the run.
 fn train(
     context: Context,
-    work: &Receiver<Work>,
+    work: Receiver<Work>,
     mut counters: Counters,
-    saved: Option<Checkpoint>,
-    observe: &mut dyn FnMut(&Metrics),
-) -> Result<Summary> {
-    let Context { config, hub, clock, .. } = context;
-    let next_work = |counters: &mut Counters| loop {
+    mut saved: Option<Checkpoint>,
+    observe: &mut dyn FnMut(&Board),
+) -> Result<(Summary, bool)> {
+    let Context { config, hub, board, .. } = context;
+    // Absent until the first actor is ready.
+    let mut session: Option<Session> = None;
+    let mut was_told = false;
+    while !was_told {
+        let current = session.as_mut().map_or(&mut counters, |session| &mut session.counters);
+        match (next_work(context, &work, current), &mut session) {
+            (None, _) => break,
+            (Some(Work::Begin { spaces, scenes }), _) => {
+                session =
+                    Some(Session::begin(context, *spaces, scenes, counters.clone(), saved.take())?);
+            }
+            (Some(Work::Train(parts)), session) => {
+                session.as_mut().expect("`Begin` comes first").train(&parts)?;
+                observe(board);
+            }
+            (Some(Work::Command(command)), session) => {
+                was_told = command.action == Action::Stop;
+                let keep = command.action == Action::Save { keep: true };
+                let (checkpoint, current) = match session {
+                    Some(session) => (session.settle(keep)?, &session.counters),
+                    None => (
+                        saved.as_ref().map(|saved| context.store(saved, keep)).transpose()?,
+                        &counters,
+                    ),
+                };
+                acknowledge(command, checkpoint, current);
+            }
+        }
+    }
+
+    let summary = match session {
+        Some(session) if was_told => session.summary(),
+        Some(mut session) => session.settle(false).map(|_| session.summary())?,
+        None => hub.with_fleet(|fleet| Summary::new(config, &counters, None, fleet)),
+    };
+    match hub.failure() {
+        _ if was_told || hub.is_stopping() => Ok((summary, was_told)),
+        Some(failure) if !summary.finished => bail!(failure),
+        _ if summary.metrics.step == 0 => {
+            bail!("the budget of `seconds` ran out before the first update")
+        }
+        _ => Ok((summary, false)),
+    }
+}
+
+/// `None` when the run is to end.
+fn next_work(context: Context, work: &Receiver<Work>, counters: &mut Counters) -> Option<Work> {
+    let Context { config, hub, .. } = context;
+    loop {
         hub.show_life();
         if hub.is_stopping()
             || hub.failure().is_some()
             || schedule::budget_is_spent(config, counters)
         {
-            break None;
+            return None;
         }
         match work.recv_timeout(POLL_INTERVAL) {
-            Ok(work) => break Some(work),
-            Err(_) => counters.seconds = clock.seconds(),
+            Ok(work) => return Some(work),
+            Err(_) => counters.seconds = hub.seconds(),
         }
-    };
-
-    let summary = match next_work(&mut counters) {
-        Some(Work::Begin { spaces, scenes }) => {
-            let mut session = Session::begin(context, *spaces, scenes, counters, saved)?;
-            while let Some(Work::Train(parts)) = next_work(&mut session.counters) {
-                session.train(&parts)?;
-                observe(&Metrics::new(&session.counters, session.latest.clone()));
-            }
-            session.finish()?
-        }
-        _ => hub.with_fleet(|fleet| Summary::new(config, &counters, None, fleet)),
-    };
-
-    match hub.failure() {
-        _ if hub.is_stopping() => Ok(summary),
-        Some(failure) if !summary.finished => bail!(failure),
-        _ if summary.metrics.step == 0 => {
-            bail!("the budget of `seconds` ran out before the first update")
-        }
-        _ => Ok(summary),
     }
+}
+
+fn acknowledge(command: Command, checkpoint: Option<PathBuf>, counters: &Counters) {
+    let Counters { step, update, .. } = *counters;
+    let done = match command.action {
+        Action::Save { .. } if checkpoint.is_none() => "nothing to save",
+        Action::Save { .. } => "saved",
+        Action::Pause => "paused",
+        Action::Stop => "stopped",
+    };
+    tracing::info!(step, "{done} at step {step}, by request");
+    let checkpoint = checkpoint.unwrap_or_default().display().to_string();
+    let _ = command.reply.send(Saved { step, update, checkpoint });
 }

@@ -1,5 +1,6 @@
 //! A run from the moment that its spaces are known: updates, with their counting and saving.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,6 +11,7 @@ use troupe_common::config::Config;
 use troupe_common::rollout::{Rollout, Version, Weights};
 use troupe_common::scenes::Scene;
 use troupe_common::schema::Spaces;
+use troupe_query::{Board, Model};
 use troupe_store::{Checkpoint, Counters, Metrics, MetricsFile, RunDir, UpdateMetrics};
 
 use crate::fleet::{Part, Tally};
@@ -18,8 +20,6 @@ use crate::server::Hub;
 use crate::summary::Summary;
 use crate::training::{Report, Trainer, batch, schedule};
 
-/// `episode_return` is the mean of this many.
-const RECENT_EPISODES: usize = 100;
 /// The run ends after this many updates in a row that could learn nothing.
 const MAX_BARREN_UPDATES: u32 = 10;
 
@@ -30,29 +30,24 @@ pub struct Context<'a> {
     pub device: Device,
     pub run_dir: &'a RunDir,
     pub hub: &'a Hub,
-    pub clock: Clock,
+    pub board: &'a Board,
 }
 
-/// The run's seconds, over all its starts.
-#[derive(Clone, Copy)]
-pub struct Clock {
-    pub started: Instant,
-    pub earlier_seconds: f64,
-}
-
-impl Clock {
-    pub fn seconds(&self) -> f64 {
-        self.earlier_seconds + self.started.elapsed().as_secs_f64()
+impl Context<'_> {
+    /// Gives the path of the copy that lasts longer.
+    pub fn store(&self, checkpoint: &Checkpoint, keep: bool) -> Result<PathBuf> {
+        let path = self.run_dir.save_checkpoint(checkpoint)?;
+        Ok(if keep { self.run_dir.keep_checkpoint(checkpoint)? } else { path })
     }
 }
 
 pub struct Session<'a> {
     context: Context<'a>,
     trainer: Trainer,
-    spaces: Spaces,
-    scenes: Vec<Scene>,
+    spaces: Arc<Spaces>,
+    scenes: Arc<[Scene]>,
     pub counters: Counters,
-    pub latest: Option<UpdateMetrics>,
+    latest: Option<UpdateMetrics>,
     metrics_file: MetricsFile,
     /// The counters at the last line of metrics, or at the start.
     logged: Mark,
@@ -80,35 +75,35 @@ impl<'a> Session<'a> {
         mut counters: Counters,
         saved: Option<Checkpoint>,
     ) -> Result<Self> {
-        let Context { config, device, run_dir, clock, .. } = context;
+        let Context { config, device, run_dir, hub, .. } = context;
         let mut trainer = Trainer::new(config, &spaces, device)?;
         if let Some(saved) = &saved {
             trainer.restore(&saved.arrays)?;
         }
         run_dir.write_config(config)?;
         for scene in &scenes {
-            counters.steps_by_scene.entry(scene.name.clone()).or_default();
+            counters.by_scene.entry(scene.name.clone()).or_default();
         }
         let session = Self {
             context,
             trainer,
-            spaces,
-            scenes,
+            spaces: spaces.into(),
+            scenes: scenes.into(),
             latest: None,
-            metrics_file: run_dir.open_metrics(counters.update)?,
-            logged: Mark { step: counters.step, seconds: clock.seconds() },
-            saved_at: saved.map(|_| clock.seconds()),
+            metrics_file: run_dir.open_metrics(&counters)?,
+            logged: Mark { step: counters.step, seconds: hub.seconds() },
+            saved_at: saved.map(|_| hub.seconds()),
             barren_updates: 0,
             last_invalid: String::new(),
             notices: Notices::default(),
             counters,
         };
-        context.hub.publish(session.weights());
+        hub.publish(session.post_weights());
         Ok(session)
     }
 
     pub fn train(&mut self, parts: &[Part<Arc<Rollout>>]) -> Result<()> {
-        let Context { config, hub, clock, .. } = self.context;
+        let Context { config, hub, board, .. } = self.context;
         let (began, batch) = (Instant::now(), batch::join(parts));
         let lags = parts.iter().map(|part| {
             (self.counters.update - part.rollout.version.update) * part.envs.len() as u64
@@ -118,32 +113,35 @@ impl<'a> Session<'a> {
         let Report { metrics, skipped_minibatches } =
             self.trainer.update(&batch, progress, &|| hub.is_stopping());
         self.counters.update += 1;
+        let (scenes, mut played) = (self.scenes.clone(), Vec::new());
         if metrics.is_some() {
-            self.count_steps(&batch);
+            played = self.counters.count(&batch, &scenes);
             // An actor that has seen an update counts on there being a run to come back to.
             if self.saved_at.is_none() {
-                self.save()?;
+                self.save(false)?;
             }
         }
 
-        let weights = self.weights();
+        let weights = self.post_weights();
         // Under one lock, so that no rollout can come with a version that the fleet does not know.
         let (_replaced, tally, actors) = hub.with_fleet(|fleet| {
             fleet.handle_update(began.elapsed());
             (hub.publish(weights), fleet.take_tally(), fleet.members().len())
         });
-        let now = clock.seconds();
+        let now = hub.seconds();
         self.counters.seconds = now;
         self.count_faults(tally, skipped_minibatches);
         let Some(metrics) = metrics else { return self.count_barren(skipped_minibatches > 0) };
         self.barren_updates = 0;
 
-        let steps_per_second =
-            ((self.counters.step - self.logged.step) as f64 / (now - self.logged.seconds)) as f32;
+        // The clock stops at a pause, while the last batches are still being trained on.
+        let passed = (now - self.logged.seconds).max(began.elapsed().as_secs_f64());
+        let steps_per_second = ((self.counters.step - self.logged.step) as f64 / passed) as f32;
         let latest = UpdateMetrics { steps_per_second, actors, lag, ..metrics };
         let is_first = self.latest.replace(latest).is_none();
+        board.post_update(self.metrics(), &self.counters, &played);
         if self.saved_at.is_some_and(|then| now - then >= config.output.checkpoint_seconds) {
-            self.save()?;
+            self.save(false)?;
         }
         if is_first || now - self.logged.seconds >= config.output.metrics_seconds {
             self.log()?;
@@ -151,38 +149,25 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Summary> {
-        let Context { config, hub, .. } = self.context;
-        let tally = hub.with_fleet(|fleet| fleet.take_tally());
+    /// Brings the run directory up to date. Gives the checkpoint, unless there is nothing to save.
+    pub fn settle(&mut self, keep: bool) -> Result<Option<PathBuf>> {
+        let tally = self.context.hub.with_fleet(|fleet| fleet.take_tally());
         self.count_faults(tally, 0);
-        if self.counters.step > 0 {
-            self.save()?;
-        }
+        let checkpoint = (self.counters.step > 0).then(|| self.save(keep)).transpose()?;
         if self.counters.step > self.logged.step {
             self.log()?;
         }
-        let digest = Sha256::digest(self.trainer.weights());
-        let weights_sha256 = Some(digest.iter().map(|byte| format!("{byte:02x}")).collect());
-        let summary =
-            hub.with_fleet(|fleet| Summary::new(config, &self.counters, self.latest, fleet));
-        Ok(Summary { weights_sha256, ..summary })
+        self.metrics_file.flush()?;
+        Ok(checkpoint)
     }
 
-    fn count_steps(&mut self, batch: &Rollout) {
-        let counters = &mut self.counters;
-        let mut scenes: Vec<_> = batch.transition_scenes().collect();
-        counters.step += scenes.len() as u64;
-        scenes.sort_unstable();
-        for run in scenes.chunk_by(|a, b| a == b) {
-            let name = run[0].map(|id| &self.scenes[id as usize].name);
-            if let Some(steps) = name.and_then(|name| counters.steps_by_scene.get_mut(name)) {
-                *steps += run.len() as u64;
-            }
-        }
-        counters.episodes += batch.episodes.len() as u64;
-        let recent = &mut counters.recent_episodes;
-        recent.extend(batch.episodes.iter().map(|episode| (episode.reward, episode.length)));
-        recent.drain(..recent.len().saturating_sub(RECENT_EPISODES));
+    pub fn summary(&self) -> Summary {
+        let Context { config, hub, .. } = self.context;
+        let digest = Sha256::digest(self.trainer.weights());
+        let weights_sha256 = Some(digest.iter().map(|byte| format!("{byte:02x}")).collect());
+        let summary = hub
+            .with_fleet(|fleet| Summary::new(config, &self.counters, self.latest.clone(), fleet));
+        Summary { weights_sha256, ..summary }
     }
 
     fn count_faults(&mut self, tally: Tally, skipped_minibatches: u64) {
@@ -212,38 +197,49 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn weights(&self) -> Weights {
+    /// Posts the weights for those who ask, and gives them for the actors.
+    fn post_weights(&self) -> Weights {
         let version = Version { start: self.counters.starts, update: self.counters.update };
-        Weights { version, data: self.trainer.weights() }
+        let data = self.trainer.weights();
+        let arrays = self.trainer.policy().parameters().arrays(&data);
+        self.context.board.post_model(Model { version, spaces: self.spaces.clone(), arrays });
+        Weights { version, data }
+    }
+
+    fn metrics(&self) -> Metrics {
+        Metrics::new(&self.counters, self.latest.clone())
     }
 
     fn log(&mut self) -> Result<()> {
-        let Counters { step, seconds, .. } = self.counters;
-        self.logged = Mark { step, seconds };
-        Ok(self.metrics_file.append(&Metrics::new(&self.counters, self.latest.clone()))?)
+        let (line, Counters { step, seconds, .. }) = (self.metrics(), &self.counters);
+        self.logged = Mark { step: *step, seconds: *seconds };
+        self.metrics_file.append(&line)?;
+        self.context.board.post_line(line);
+        Ok(())
     }
 
-    fn save(&mut self) -> Result<()> {
-        let Context { config, run_dir, hub, clock, .. } = self.context;
-        self.counters.seconds = clock.seconds();
+    fn save(&mut self, keep: bool) -> Result<PathBuf> {
+        let Context { config, run_dir, hub, .. } = self.context;
+        self.counters.seconds = hub.seconds();
         let fingerprints = hub.with_fleet(|fleet| {
             self.counters.seeds = fleet.seeds_used();
             fleet.fingerprints().clone()
         });
-        run_dir.save_checkpoint(&Checkpoint {
+        let checkpoint = Checkpoint {
             config: config.clone(),
-            spaces: self.spaces.clone(),
-            scenes: self.scenes.clone(),
+            spaces: Spaces::clone(&self.spaces),
+            scenes: self.scenes.to_vec(),
             fingerprints,
             counters: self.counters.clone(),
             arrays: self.trainer.save(),
-        })?;
-        self.saved_at = Some(clock.seconds());
+        };
+        let path = self.context.store(&checkpoint, keep)?;
+        self.saved_at = Some(hub.seconds());
         if !self.scenes.is_empty() {
-            run_dir.write_steps_by_scene(&self.counters.steps_by_scene)?;
+            run_dir.write_steps_by_scene(&self.counters.steps_by_scene())?;
             let envs = hub.with_fleet(|fleet| fleet.members().values().map(|m| m.envs).sum());
             self.notices.check_mix(&self.scenes, &self.counters, envs, config.ppo.batch);
         }
-        Ok(())
+        Ok(path)
     }
 }

@@ -37,15 +37,15 @@ impl Summary {
         latest: Option<UpdateMetrics>,
         fleet: &Fleet,
     ) -> Self {
-        let unnamed = counters.step - counters.steps_by_scene.values().sum::<u64>();
+        let steps_by_scene = counters.steps_by_scene();
+        let unnamed = counters.step - steps_by_scene.values().sum::<u64>();
         let members = fleet.members().values();
         Self {
             finished: schedule::budget_is_spent(config, counters),
             metrics: Metrics::new(counters, latest),
             weights_sha256: None,
-            steps_by_scene: counters.steps_by_scene.clone(),
-            steps_in_unnamed_scenes: (unnamed > 0 && !counters.steps_by_scene.is_empty())
-                .then_some(unnamed),
+            steps_in_unnamed_scenes: (unnamed > 0 && !steps_by_scene.is_empty()).then_some(unnamed),
+            steps_by_scene,
             scenes_set_aside: fleet.scenes_aside().map(|scene| scene.name.clone()).collect(),
             episodes_by_env: members
                 .filter_map(|member| Some((member.first_index()?..).zip(member.episodes.clone())))

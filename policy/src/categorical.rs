@@ -26,9 +26,7 @@ pub fn likelihood(logits: &Tensor, actions: &Tensor) -> Likelihood {
 /// This runs on the host, where it is cheaper than libtorch's dispatch alone and where the
 /// generator is the actor's own.
 pub fn sample(logits: &[f32], rng: &mut Rng) -> (i64, f32) {
-    let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let weights = logits.iter().map(|logit| f64::from((logit - highest).exp()));
-    let total: f64 = weights.clone().sum();
+    let (weights, total) = weigh(logits);
     let mut remaining = rng.random::<f64>() * total;
     let mut chosen = 0;
     // Should rounding leave some over, the last possible action takes it.
@@ -39,5 +37,23 @@ pub fn sample(logits: &[f32], rng: &mut Rng) -> (i64, f32) {
             break;
         }
     }
-    (chosen as i64, logits[chosen] - highest - total.ln() as f32)
+    (chosen as i64, logits[chosen] - logits[likeliest(logits)] - total.ln() as f32)
+}
+
+/// As [`sample`], but it takes the likeliest action.
+pub fn greedy(logits: &[f32]) -> (i64, f32) {
+    (likeliest(logits) as i64, -weigh(logits).1.ln() as f32)
+}
+
+/// The first of any that tie.
+fn likeliest(logits: &[f32]) -> usize {
+    (1..logits.len())
+        .fold(0, |best, action| if logits[action] > logits[best] { action } else { best })
+}
+
+/// Each action's odds against the likeliest, and their sum.
+fn weigh(logits: &[f32]) -> (impl Iterator<Item = f64>, f64) {
+    let highest = logits[likeliest(logits)];
+    let weights = logits.iter().map(move |logit| f64::from((logit - highest).exp()));
+    (weights.clone(), weights.sum())
 }

@@ -1,15 +1,43 @@
 //! Between tensors and plain host memory.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
+
 use tch::kind::Element;
 use tch::{Device, Kind, Tensor};
-use troupe_common::space::{DType, Leaf};
+use troupe_common::space::{Array, DType, Leaf};
+
+#[derive(Debug, thiserror::Error)]
+#[error("the checkpoint has no `{name}` of shape {shape:?}")]
+pub struct Unfit {
+    name: String,
+    shape: Vec<i64>,
+}
 
 /// A copy of one leaf's bytes, `[..batch, ..leaf.shape()]`, in the leaf's own dtype.
 pub fn leaf_tensor(leaf: &Leaf, data: &[u8], batch: &[usize]) -> Tensor {
     // libtorch reads as many bytes as the shape says.
     assert_eq!(data.len(), batch.iter().product::<usize>() * leaf.bytes());
-    let kind = match leaf.dtype() {
+    let kind = kind_of(leaf.dtype());
+    Tensor::from_data_size(data, &sizes(&[batch, leaf.shape()].concat()), kind)
+}
+
+/// Overwrites `tensor` with the array of this name.
+pub fn fill(
+    tensor: &mut Tensor,
+    arrays: &BTreeMap<String, Array>,
+    name: &str,
+) -> Result<(), Unfit> {
+    let (shape, kind) = (tensor.size(), tensor.kind());
+    let array = (arrays.get(name))
+        .filter(|array| kind_of(array.dtype) == kind && sizes(&array.shape) == shape)
+        .ok_or_else(|| Unfit { name: name.to_owned(), shape: shape.clone() })?;
+    tensor.copy_(&Tensor::from_data_size(&array.data, &shape, kind));
+    Ok(())
+}
+
+fn kind_of(dtype: DType) -> Kind {
+    match dtype {
         DType::Bool => Kind::Bool,
         DType::Uint8 => Kind::Uint8,
         DType::Int8 => Kind::Int8,
@@ -18,8 +46,7 @@ pub fn leaf_tensor(leaf: &Leaf, data: &[u8], batch: &[usize]) -> Tensor {
         DType::Int64 => Kind::Int64,
         DType::Float32 => Kind::Float,
         DType::Float64 => Kind::Double,
-    };
-    Tensor::from_data_size(data, &sizes(&[batch, leaf.shape()].concat()), kind)
+    }
 }
 
 /// A copy of a tensor's values from any device, row-major.

@@ -3,11 +3,15 @@
 //! An optimiser step is then a few operations however many layers there are, and a weight push is
 //! one copy. Layers hold [`Slot`]s, and look their tensors up when they run.
 
+use std::collections::BTreeMap;
 use std::ops::Index;
 
+use bytes::Bytes;
 use tch::{Device, Kind, Tensor};
+use troupe_common::space::{Array, DType};
 
 use crate::Rng;
+use crate::host::{self, Unfit};
 use crate::init::Init;
 
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +55,7 @@ impl Layout {
     }
 
     fn add(&mut self, name: String, shape: &[usize], init: Init, is_trained: bool) -> Slot {
-        let shape = crate::host::sizes(shape);
+        let shape = host::sizes(shape);
         self.entries.push(Entry { name, shape, is_trained, offset: 0, init });
         Slot(self.entries.len() - 1)
     }
@@ -94,6 +98,23 @@ impl Parameters {
         for entry in &self.entries {
             entry.view(&self.flat).copy_(&entry.init.sample(&entry.shape, rng));
         }
+    }
+
+    /// Names the parts of a copy of the flat buffer.
+    pub fn arrays(&self, flat: &Bytes) -> BTreeMap<String, Array> {
+        let byte = |index: i64| index as usize * size_of::<f32>();
+        let array = |entry: &Entry| Array {
+            dtype: DType::Float32,
+            shape: entry.shape.iter().map(|&size| size as usize).collect(),
+            data: flat.slice(byte(entry.offset)..byte(entry.offset + entry.len())),
+        };
+        self.entries.iter().map(|entry| (entry.name.clone(), array(entry))).collect()
+    }
+
+    /// The inverse of [`Self::arrays`].
+    pub fn load(&self, arrays: &BTreeMap<String, Array>) -> Result<(), Unfit> {
+        let mut entries = self.entries.iter();
+        entries.try_for_each(|entry| host::fill(&mut entry.view(&self.flat), arrays, &entry.name))
     }
 
     /// Turns on gradients, and returns the flat buffer in which backward passes add them up.

@@ -154,6 +154,17 @@ impl Policy {
         Step { logits, values, state }
     }
 
+    /// As [`Self::step`], for one step of `mask.len()` envs, from the bytes of each leaf.
+    pub fn step_on_bytes(
+        &mut self,
+        leaves: &[impl AsRef<[u8]>],
+        state: &Tensor,
+        mask: &[bool],
+    ) -> Step {
+        let observations = &self.observations(leaves, mask.len());
+        self.step(&Inputs { observations, state, mask })
+    }
+
     pub fn unroll(&mut self, inputs: &Inputs) -> Unroll<'_> {
         let parameters = &self.parameters;
         let features = self.encoder.forward(parameters, inputs.observations);

@@ -45,14 +45,14 @@ pub fn without_backtrace(message: &str) -> &str {
     start.trim_end().trim_end_matches("\\n")
 }
 
-/// Gives the calling thread's tensor work `threads` threads, itself included. Call it once.
+/// Gives the calling thread's tensor work `threads` threads, itself included. Each thread that has
+/// such work calls it once, and no two at the same time.
 pub fn configure(threads: usize) {
     tch::set_num_threads(threads as i32);
-    rayon::ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .use_current_thread()
-        .build_global()
-        .expect("the runtime is configured once, before any kernel runs");
+    // A thread takes up the latest number on first use, which must not be another thread's.
+    tch::get_num_threads();
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build();
+    std::mem::forget(pool.expect("a thread is configured once"));
 
     // Every update frees and allocates the same large tensors. By default glibc would hand them
     // back to the kernel each time, and fault them in again page by page.

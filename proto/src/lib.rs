@@ -1,10 +1,13 @@
-//! Code generated from `troupe/v1/training.proto`, and the limits that file states.
+//! Code generated from `troupe/v1/*.proto`, and the limits that those files state.
 
 /// The `troupe.v1` package.
 #[allow(clippy::doc_overindented_list_items, clippy::doc_lazy_continuation)]
 pub mod v1 {
     tonic::include_proto!("troupe.v1");
 }
+
+/// An encoded `FileDescriptorSet`, for reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// Raised whenever old actors and new learners would misunderstand each other.
 pub const PROTOCOL: u32 = 1;

@@ -1,1 +1,24 @@
-"""Troupe's Python side. Actors carry this source with them, so it need not be installed."""
+"""Troupe's Python side: `connect` asks a run questions, and `train` starts one.
+
+Actors carry this file and `troupe.host` to interpreters that have only NumPy. So the client, which
+needs grpcio, is imported on first use.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["Agent", "Client", "Run", "TroupeError", "connect", "train"]
+
+if TYPE_CHECKING:
+    from troupe.client import Agent, Client, Run, TroupeError, connect, train
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'troupe' has no attribute {name!r}")
+        return getattr(importlib.import_module("troupe.client"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

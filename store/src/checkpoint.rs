@@ -1,6 +1,6 @@
 //! A checkpoint: one safetensors file, whose header holds everything that is not an array.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
 use std::path::Path;
 
@@ -14,7 +14,10 @@ use troupe_common::schema::Spaces;
 use troupe_common::space::{Array, DType};
 use troupe_common::wire::Fingerprints;
 
-use crate::{FORMAT, StoreError, cannot, check_format, write_atomically};
+use crate::{Counters, FORMAT, StoreError, cannot, check_format, write_atomically};
+
+/// Of the arrays that acting needs.
+pub const POLICY_PREFIX: &str = "policy.";
 
 const DTYPES: [(DType, Dtype); 3] =
     [(DType::Float32, Dtype::F32), (DType::Float64, Dtype::F64), (DType::Uint8, Dtype::U8)];
@@ -30,39 +33,6 @@ pub struct Checkpoint {
     pub arrays: BTreeMap<String, Array>,
 }
 
-/// Totals over every start of the run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Counters {
-    /// Random, so that an actor of another run is known for one.
-    pub run: String,
-    pub starts: u32,
-    pub update: u64,
-    /// Env steps trained on.
-    pub step: u64,
-    pub seconds: f64,
-    pub episodes: u64,
-    pub dropped_sequences: u64,
-    pub skipped_minibatches: u64,
-    pub invalid_values: u64,
-    pub env_failures: u64,
-    /// How many have been handed to envs, or passed over.
-    pub seeds: u64,
-    pub schedule: ScheduleAnchor,
-    /// Return and length, oldest first.
-    pub recent_episodes: VecDeque<(f64, u64)>,
-    /// With any scenes that the run no longer has.
-    pub steps_by_scene: BTreeMap<String, u64>,
-}
-
-/// Where the schedules stood when the budget last changed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ScheduleAnchor {
-    /// From 0 to 1.
-    pub progress: f64,
-    pub step: u64,
-    pub seconds: f64,
-}
-
 #[derive(Serialize, Deserialize)]
 struct State {
     /// TOML, since JSON could not hold every keyword argument.
@@ -74,6 +44,14 @@ struct State {
 }
 
 impl Checkpoint {
+    /// Under the policy's own names.
+    pub fn policy_arrays(&self) -> BTreeMap<String, Array> {
+        let own = |(name, array): (&String, &Array)| {
+            Some((name.strip_prefix(POLICY_PREFIX)?.to_owned(), array.clone()))
+        };
+        self.arrays.iter().filter_map(own).collect()
+    }
+
     pub fn write(&self, path: &Path) -> Result<(), StoreError> {
         let state = serde_json::json!(State {
             config: self.config.to_toml(),

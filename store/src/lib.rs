@@ -1,15 +1,20 @@
 //! Run directories. `docs/run-directory.md` gives their format. Nothing here knows of gRPC or envs.
 
 mod checkpoint;
+mod counters;
 mod metrics;
 mod run_dir;
+mod scalars;
+mod tensorboard;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-pub use checkpoint::{Checkpoint, Counters, ScheduleAnchor};
+pub use checkpoint::{Checkpoint, POLICY_PREFIX};
+pub use counters::{Counters, SceneResults, ScheduleAnchor};
 pub use metrics::{Metrics, MetricsFile, UpdateMetrics};
 pub use run_dir::{Address, RunDir};
+pub use scalars::Scalar;
 
 /// Of the directory and of each checkpoint. A release reads every earlier one.
 pub const FORMAT: u32 = 1;
@@ -28,6 +33,10 @@ pub enum StoreError {
     Damaged { path: PathBuf, problem: String },
     #[error("{} has metrics but no checkpoint to resume from: restore one, or choose another `--run-dir`", .0.display())]
     NoCheckpoint(PathBuf),
+    #[error("{} is not a Troupe run directory", .0.display())]
+    NotARun(PathBuf),
+    #[error("{} has no checkpoint: its run has yet to make an update", .0.display())]
+    Untrained(PathBuf),
 }
 
 /// For `map_err`.

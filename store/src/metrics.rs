@@ -1,11 +1,13 @@
-//! `metrics.jsonl`
+//! `metrics.jsonl`, and the same figures for TensorBoard.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use troupe_common::rollout::Measures;
 
+use crate::tensorboard::EventFile;
 use crate::{Counters, StoreError, cannot};
 
 /// One line. `docs/run-directory.md` describes each field.
@@ -19,6 +21,8 @@ pub struct Metrics {
     pub episode_return: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub episode_length: Option<f64>,
+    #[serde(skip_serializing_if = "Measures::is_empty")]
+    pub measures: Measures,
     pub dropped_sequences: u64,
     pub skipped_minibatches: u64,
     pub invalid_values: u64,
@@ -41,12 +45,21 @@ impl Metrics {
             episodes: counters.episodes,
             episode_return: mean(|&(reward, _)| reward),
             episode_length: mean(|&(_, length)| length as f64),
+            measures: (counters.recent_measures.iter())
+                .map(|(name, recent)| {
+                    (name.clone(), recent.iter().sum::<f64>() / recent.len() as f64)
+                })
+                .collect(),
             dropped_sequences: counters.dropped_sequences,
             skipped_minibatches: counters.skipped_minibatches,
             invalid_values: counters.invalid_values,
             env_failures: counters.env_failures,
             latest,
         }
+    }
+
+    pub(crate) fn to_line(&self) -> String {
+        serde_json::to_string(self).expect("metrics fit in JSON") + "\n"
     }
 }
 
@@ -71,12 +84,13 @@ pub struct UpdateMetrics {
 pub struct MetricsFile {
     path: PathBuf,
     file: File,
+    events: EventFile,
 }
 
 impl MetricsFile {
     /// Drops what a killed learner wrote after its checkpoint of `update`, so that no step is
     /// counted twice.
-    pub(crate) fn open(path: PathBuf, update: u64) -> Result<Self, StoreError> {
+    pub(crate) fn open(path: PathBuf, update: u64, events: EventFile) -> Result<Self, StoreError> {
         #[derive(Deserialize)]
         struct Line {
             update: u64,
@@ -95,12 +109,18 @@ impl MetricsFile {
             Ok(file)
         };
         let file = open().map_err(cannot("open", &path))?;
-        Ok(Self { path, file })
+        Ok(Self { path, file, events })
     }
 
     pub fn append(&mut self, metrics: &Metrics) -> Result<(), StoreError> {
-        let line = serde_json::to_string(metrics).expect("metrics fit in JSON") + "\n";
+        let line = metrics.to_line();
         // One write, so that a reader never sees half a line.
-        self.file.write_all(line.as_bytes()).map_err(cannot("write", &self.path))
+        self.file.write_all(line.as_bytes()).map_err(cannot("write", &self.path))?;
+        self.events.offer(metrics)
+    }
+
+    /// Gives TensorBoard the last line, if that was thinned out.
+    pub fn flush(&mut self) -> Result<(), StoreError> {
+        self.events.flush()
     }
 }

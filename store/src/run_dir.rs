@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use troupe_common::config::Config;
 
-use crate::{Checkpoint, FORMAT, MetricsFile, StoreError, cannot, check_format, write_atomically};
+use crate::tensorboard::EventFile;
+use crate::{
+    Checkpoint, Counters, FORMAT, MetricsFile, StoreError, cannot, check_format, write_atomically,
+};
 
 const FORMAT_FILE: &str = "troupe-format";
 const LOCK: &str = "troupe.lock";
@@ -18,11 +21,12 @@ const METRICS: &str = "metrics.jsonl";
 const SCENES: &str = "steps-by-scene.json";
 const CHECKPOINTS: &str = "checkpoints";
 
-/// Where a run's learner listens. A killed learner leaves its own behind, hence the pid.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// Where a run's learner listens. A killed learner leaves its own behind, hence the other fields.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Address {
     pub address: SocketAddr,
     pub pid: u32,
+    pub run: String,
 }
 
 impl Address {
@@ -70,9 +74,19 @@ impl RunDir {
         Ok(Self { path: path.to_owned(), _lock: lock })
     }
 
-    pub fn publish_address(&self, address: SocketAddr) -> Result<(), StoreError> {
-        let json = serde_json::json!(Address { address, pid: std::process::id() });
+    /// A learner that listens everywhere is reached on loopback.
+    pub fn publish_address(&self, mut address: SocketAddr, run: &str) -> Result<(), StoreError> {
+        match address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+            _ => {}
+        }
+        let json = serde_json::json!(Address { address, pid: std::process::id(), run: run.into() });
         write_atomically(&self.path.join(ADDRESS), format!("{json}\n").as_bytes())
+    }
+
+    pub fn withdraw_address(&self) {
+        let _ = fs::remove_file(self.path.join(ADDRESS));
     }
 
     pub fn write_config(&self, config: &Config) -> Result<(), StoreError> {
@@ -89,16 +103,45 @@ impl RunDir {
         fs::metadata(path.join(METRICS)).map_or(0, |file| file.len())
     }
 
-    /// For a run that carries on after `update`.
-    pub fn open_metrics(&self, update: u64) -> Result<MetricsFile, StoreError> {
-        MetricsFile::open(self.path.join(METRICS), update)
+    /// For a run that carries on from `counters`.
+    pub fn open_metrics(&self, counters: &Counters) -> Result<MetricsFile, StoreError> {
+        let events = EventFile::create(&self.path, counters)?;
+        MetricsFile::open(self.path.join(METRICS), counters.update, events)
+    }
+
+    /// The newest whole checkpoint in a run directory, or the one that `path` names. It takes no
+    /// lock and changes nothing, so the run may be training.
+    pub fn peek(path: &Path) -> Result<Checkpoint, StoreError> {
+        if path.is_file() {
+            return Checkpoint::read(path);
+        } else if !path.join(FORMAT_FILE).exists() {
+            return Err(StoreError::NotARun(path.to_owned()));
+        }
+        let mut first_damage = None;
+        for file in checkpoint_paths(path)?.into_iter().rev() {
+            match Checkpoint::read(&file) {
+                Err(error @ StoreError::Damaged { .. }) => {
+                    first_damage = first_damage.or(Some(error))
+                }
+                // A learner has pruned it, and so has saved a newer one.
+                Err(StoreError::Io { .. }) if !file.exists() && !file.is_symlink() => {
+                    return Self::peek(path);
+                }
+                result => {
+                    first_damage
+                        .inspect(|error| tracing::warn!("{error}; taking an earlier checkpoint"));
+                    return result;
+                }
+            }
+        }
+        Err(first_damage.unwrap_or(StoreError::Untrained(path.to_owned())))
     }
 
     /// The newest checkpoint that is whole, or `None` for a new run. Damaged ones that come after
     /// it are set aside, so that pruning does not count them.
     pub fn latest_checkpoint(&self) -> Result<Option<Checkpoint>, StoreError> {
         let mut damaged = Vec::new();
-        for path in self.checkpoint_paths()?.into_iter().rev() {
+        for path in checkpoint_paths(&self.path)?.into_iter().rev() {
             match Checkpoint::read(&path) {
                 Err(error @ StoreError::Damaged { .. }) => damaged.push((path, error)),
                 result => {
@@ -120,42 +163,48 @@ impl RunDir {
         }
     }
 
-    /// Older ones are removed only once the new one is safely on disk.
-    pub fn save_checkpoint(&self, checkpoint: &Checkpoint) -> Result<(), StoreError> {
-        let name = format!("step-{:012}.safetensors", checkpoint.counters.step);
-        checkpoint.write(&self.path.join(CHECKPOINTS).join(name))?;
-        let old = self
-            .checkpoint_paths()?
-            .into_iter()
-            .rev()
-            .skip(checkpoint.config.output.keep_checkpoints);
-        let half_written = self.files(|name| name.starts_with(".step-").then_some(0))?;
+    /// Gives its path within the run. Older ones are removed only once it is safely on disk.
+    pub fn save_checkpoint(&self, checkpoint: &Checkpoint) -> Result<PathBuf, StoreError> {
+        let saved = self.write_checkpoint(checkpoint, "step")?;
+        let keep = checkpoint.config.output.keep_checkpoints;
+        let old = checkpoint_paths(&self.path)?.into_iter().rev().skip(keep);
+        let is_unfinished = |name: &str| name.starts_with(".step-") || name.starts_with(".kept-");
+        let half_written = files(&self.path, |name| is_unfinished(name).then_some(0))?;
         old.chain(half_written)
-            .try_for_each(|path| fs::remove_file(&path).map_err(cannot("remove", &path)))
+            .try_for_each(|path| fs::remove_file(&path).map_err(cannot("remove", &path)))?;
+        Ok(saved)
     }
 
-    /// Oldest first. Files under other names are the user's.
-    fn checkpoint_paths(&self) -> Result<Vec<PathBuf>, StoreError> {
-        self.files(|name| name.strip_prefix("step-")?.strip_suffix(".safetensors")?.parse().ok())
+    /// As [`Self::save_checkpoint`], under a name that is never pruned or resumed from.
+    pub fn keep_checkpoint(&self, checkpoint: &Checkpoint) -> Result<PathBuf, StoreError> {
+        self.write_checkpoint(checkpoint, "kept")
     }
 
-    /// The files in `checkpoints/` whose names have a rank, in its order.
-    fn files(&self, rank: impl Fn(&str) -> Option<u64>) -> Result<Vec<PathBuf>, StoreError> {
-        let folder = self.path.join(CHECKPOINTS);
-        let mut ranked = Vec::new();
-        for entry in fs::read_dir(&folder).map_err(cannot("list", &folder))? {
-            let entry = entry.map_err(cannot("list", &folder))?;
-            ranked.extend(
-                entry.file_name().to_str().and_then(&rank).map(|rank| (rank, entry.path())),
-            );
-        }
-        ranked.sort();
-        Ok(ranked.into_iter().map(|(_, path)| path).collect())
+    fn write_checkpoint(&self, checkpoint: &Checkpoint, kind: &str) -> Result<PathBuf, StoreError> {
+        let name = format!("{CHECKPOINTS}/{kind}-{:012}.safetensors", checkpoint.counters.step);
+        checkpoint.write(&self.path.join(&name)).map(|()| name.into())
     }
+}
+
+/// Oldest first. Files under other names are the user's.
+fn checkpoint_paths(run_dir: &Path) -> Result<Vec<PathBuf>, StoreError> {
+    files(run_dir, |name| name.strip_prefix("step-")?.strip_suffix(".safetensors")?.parse().ok())
+}
+
+/// The files in `checkpoints/` whose names have a rank, in its order.
+fn files(run_dir: &Path, rank: impl Fn(&str) -> Option<u64>) -> Result<Vec<PathBuf>, StoreError> {
+    let folder = run_dir.join(CHECKPOINTS);
+    let mut ranked = Vec::new();
+    for entry in fs::read_dir(&folder).map_err(cannot("list", &folder))? {
+        let entry = entry.map_err(cannot("list", &folder))?;
+        ranked.extend(entry.file_name().to_str().and_then(&rank).map(|rank| (rank, entry.path())));
+    }
+    ranked.sort();
+    Ok(ranked.into_iter().map(|(_, path)| path).collect())
 }
 
 impl Drop for RunDir {
     fn drop(&mut self) {
-        let _ = fs::remove_file(self.path.join(ADDRESS));
+        self.withdraw_address();
     }
 }

@@ -28,7 +28,7 @@ fn checkpoint_path(run: &Path, step: u64) -> PathBuf {
 fn with_checkpoints(steps: &[u64]) -> (tempfile::TempDir, RunDir) {
     let folder = tempfile::tempdir().unwrap();
     let run = RunDir::open(folder.path()).unwrap();
-    steps.iter().for_each(|&step| run.save_checkpoint(&checkpoint(step)).unwrap());
+    steps.iter().for_each(|&step| drop(run.save_checkpoint(&checkpoint(step)).unwrap()));
     (folder, run)
 }
 
@@ -71,7 +71,7 @@ fn any_damage_to_the_newest_checkpoint_leaves_the_one_before() {
 #[test]
 fn a_run_with_no_usable_checkpoint_is_never_started_afresh() {
     let (folder, run) = with_checkpoints(&[1]);
-    run.open_metrics(0).unwrap().append(&Metrics::default()).unwrap();
+    run.open_metrics(&Counters::default()).unwrap().append(&Metrics::default()).unwrap();
     let path = checkpoint_path(folder.path(), 1);
     fs::write(&path, "junk").unwrap();
     assert!(run.latest_checkpoint().unwrap_err().to_string().contains("is damaged"));
@@ -86,7 +86,7 @@ fn metrics_written_after_the_checkpoint_are_dropped_on_resuming() {
     let kept = "{\"update\":1}\n{\"update\":2}\n";
     for tail in ["", "{\"update\":3}\n{\"update\":4}\n", "{\"upd"] {
         fs::write(&path, format!("{kept}{tail}")).unwrap();
-        run.open_metrics(2).unwrap();
+        run.open_metrics(&Counters { update: 2, ..Default::default() }).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), kept);
     }
 }

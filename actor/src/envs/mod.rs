@@ -32,6 +32,7 @@ pub use self::memory::View;
 use self::plan::{Plan, UnitSize};
 pub use self::plan::{Sizes, Unit};
 use self::screen::Screen;
+pub use self::worker::Measured;
 use self::worker::{Reply, Request};
 use crate::Interrupt;
 
@@ -152,8 +153,13 @@ impl Shard {
     }
 
     /// Steps must be finished in the order that they were begun. The only error is an interrupt.
-    pub fn finish_step(&mut self, group: usize) -> Result<()> {
-        self.crew.receive(&self.workers_of_group[group], &mut self.memory)?;
+    pub fn finish_step(&mut self, group: usize) -> Result<Measured> {
+        let mut measured = Measured::new();
+        for reply in self.crew.receive(&self.workers_of_group[group], &mut self.memory)? {
+            if let Reply::Measured(rows) = reply {
+                measured.extend(rows);
+            }
+        }
         self.memory[group].take_back();
         self.steps += 1;
         let Self { plan, crew, spaces, memory, screens, .. } = self;
@@ -165,7 +171,7 @@ impl Shard {
             spaces.as_ref().expect("the shard has been built").observation(),
             &|row, scene| locate(plan, group, row, scene),
         );
-        Ok(())
+        Ok(measured)
     }
 
     /// Only for a group that is not in mid-step.

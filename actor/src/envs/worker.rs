@@ -1,16 +1,21 @@
 //! What runs some of an actor's envs: a Python process, a thread, or the actor's own thread.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use troupe_common::config::LimitsConfig;
+use troupe_common::rollout::Measures;
 use troupe_common::schema::SpaceTrees;
 use troupe_common::wire::Fingerprints;
 
 use super::memory::{GroupMemory, Layout};
 use super::plan::Unit;
 use crate::interrupt::{Interrupt, POLL_INTERVAL};
+
+/// By row, for those of a step's episodes that ended with any.
+pub type Measured = BTreeMap<usize, Measures>;
 
 /// Requests are answered in order. Sending never waits, so that all workers can work at once.
 pub trait Worker {
@@ -45,6 +50,8 @@ pub enum Request {
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
     Done,
+    /// After a step, in place of `Done`.
+    Measured(Measured),
     Loaded {
         /// Names, with their numbers of episodes.
         scenes: Vec<(String, u64)>,

@@ -23,7 +23,7 @@ fn episodes_keep_their_ids_and_totals_across_rollouts() {
     assert_eq!(first_masks, [false, true, false]);
 
     let rewards: Vec<_> = rollouts.iter().flat_map(|rollout| rollout.rewards.clone()).collect();
-    let straddling = rollouts[1].episodes[0];
+    let straddling = &rollouts[1].episodes[0];
     assert_eq!((straddling.length, straddling.reward as f32), (3, rewards[3..6].iter().sum()));
 }
 

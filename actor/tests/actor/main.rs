@@ -51,7 +51,7 @@ struct Harness {
 
 impl Harness {
     fn new(shard: Shard, assignment: &Assignment) -> Self {
-        let mut collector = Collector::new(shard);
+        let mut collector = Collector::new(shard, Default::default());
         collector.build(assignment).unwrap();
         let (network, spaces) = (NetworkConfig::default(), collector.shard().spaces().clone());
         let policy = Policy::new(&network, &spaces, Device::Cpu).unwrap();

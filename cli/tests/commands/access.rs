@@ -37,7 +37,7 @@ fn only_the_full_token_joins_and_it_is_written_nowhere() {
     let mut learner = sandbox.learner("--token-file full --read-token-file read");
     sandbox.actor("").fails_with("its token is missing or wrong");
     sandbox.actor("--token-file read").fails_with("the read-only one");
-    sandbox.actor("--token-file wrong").fails_with("does not know this actor's token");
+    sandbox.actor("--token-file wrong").fails_with("does not know this token");
     assert!(!sandbox.path("imported").exists());
 
     let line = format!("troupe-actor --learner {}", sandbox.learner_address().address);

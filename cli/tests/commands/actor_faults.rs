@@ -74,6 +74,8 @@ fn nobody_waits_for_a_straggler_and_its_scenes_are_still_trained_on() {
     let _distant = sandbox.actor_at(proxy.address, "--name distant");
     let _slow = sandbox.actor("--name slow --env-devices slow");
     learner.wait_for_log("actor slow is always late");
+    let status = sandbox.start("troupe status run --json").succeeds();
+    assert!(status["notices"].to_string().contains("is used: slow"), "{status}");
     sandbox.wait_for_every_scene();
     let metrics = sandbox.metrics();
     assert!(metrics.iter().all(|line| number(line, "lag") <= 1.0));

@@ -1,7 +1,9 @@
 //! The commands, as users run them: real processes, real gRPC and real envs, all on loopback.
 
 mod access;
+mod act;
 mod actor_faults;
+mod bottlenecks;
 mod env_faults;
 mod learner_faults;
 mod learning;
@@ -9,6 +11,7 @@ mod lifecycle;
 mod load;
 mod mistakes;
 mod proxy;
+mod query_load;
 mod sandbox;
 mod synthetic;
 mod wire;

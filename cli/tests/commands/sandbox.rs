@@ -86,6 +86,17 @@ impl Sandbox {
         learner
     }
 
+    /// Starts `troupe serve` on the run, and waits until it listens.
+    pub fn serve(&self) -> (Process, SocketAddr) {
+        let server = self.start("troupe serve run --listen 127.0.0.1:0");
+        server.wait_for_log("serving");
+        let address = wait_for("its address", || {
+            let line: Value = serde_json::from_slice(&fs::read(&server.stdout).ok()?).ok()?;
+            line["address"].as_str()?.parse().ok()
+        });
+        (server, address)
+    }
+
     /// Starts a `troupe-actor` that connects straight to the learner.
     pub fn actor(&self, flags: &str) -> Process {
         self.actor_at(self.learner_address().address, flags)

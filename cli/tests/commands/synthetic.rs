@@ -124,6 +124,11 @@ impl Synthetic {
             ..Default::default()
         };
         let rollout = Some(self.format.encode(rollout));
-        proto::PushRolloutsRequest { lease: self.lease, credit: credit.id, rollout }
+        proto::PushRolloutsRequest {
+            lease: self.lease,
+            credit: credit.id,
+            rollout,
+            held_seconds: 0.0,
+        }
     }
 }

@@ -195,3 +195,25 @@ class Levels(gymnasium.Env):
 
     def close(self):
         self.record.write_text(json.dumps(self.facts))
+
+
+class Glimpses(Pixels):
+    """A new frame at each of twelve steps."""
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.steps += 1
+        reward = float(action == self.side)
+        return Pixels.reset(self)[0], reward, self.steps == 12, False, {}
+
+
+class Sluggish(Steady):
+    """Slow for as long as there is a file called "slow"."""
+
+    def step(self, action):
+        if os.path.exists("slow"):
+            time.sleep(0.002)
+        return super().step(action)

@@ -252,6 +252,12 @@ impl Default for OutputConfig {
 }
 
 impl Config {
+    /// The part of the nearer budget that is spent, from 0 to 1.
+    pub fn spent(&self, step: u64, seconds: f64) -> f64 {
+        let of_steps = self.steps.map_or(0.0, |budget| step as f64 / budget as f64);
+        self.seconds.map_or(0.0, |budget| seconds / budget).max(of_steps).min(1.0)
+    }
+
     /// Every key that has a value, in a form that [`Config::parse`] reads back.
     pub fn to_toml(&self) -> String {
         toml::to_string(self).expect("a parsed config fits in TOML")

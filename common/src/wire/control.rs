@@ -1,6 +1,7 @@
 //! The small messages of the control stream.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use troupe_proto::v1 as proto;
 
@@ -8,6 +9,7 @@ use super::{WireError, decode_spaces, encode_space};
 use crate::rollout::{Credit, Version};
 use crate::scenes::{Assignment, Scene};
 use crate::schema::Spaces;
+use crate::times::Times;
 
 impl From<Version> for proto::Version {
     fn from(Version { start, update }: Version) -> Self {
@@ -40,6 +42,34 @@ impl TryFrom<proto::Credit> for Credit {
             version: credit.version.try_into()?,
         })
     }
+}
+
+impl From<Times> for proto::Heartbeat {
+    fn from(times: Times) -> Self {
+        Self {
+            env_seconds: times.envs,
+            inference_seconds: times.inference,
+            network_seconds: times.network,
+            idle_seconds: times.idle,
+        }
+    }
+}
+
+impl From<proto::Heartbeat> for Times {
+    fn from(beat: proto::Heartbeat) -> Self {
+        let times = Self {
+            envs: beat.env_seconds,
+            inference: beat.inference_seconds,
+            network: beat.network_seconds,
+            idle: beat.idle_seconds,
+        };
+        times.map(|seconds| duration(seconds).as_secs_f64())
+    }
+}
+
+/// Such times only inform, so an impossible one counts as none.
+pub fn duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or_default()
 }
 
 impl From<Scene> for proto::Scene {

@@ -1,12 +1,14 @@
 //! Conversions to and from the generated protobuf types. What comes off the network is checked
 //! here, once, and everything past this module may trust it.
 
+mod array;
 mod control;
 mod rollout;
 mod space;
 mod weights;
 
-pub use control::{Fingerprints, Ready};
+pub use array::{decode_array, encode_array};
+pub use control::{Fingerprints, Ready, duration};
 pub use rollout::RolloutFormat;
 pub use space::{decode_spaces, encode_space};
 pub use weights::{WeightsAssembler, weights_chunks};

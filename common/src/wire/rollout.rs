@@ -4,9 +4,9 @@ use bytemuck::{CheckedBitPattern, NoUninit, Pod};
 use bytes::Bytes;
 use troupe_proto::{MAX_ROLLOUT_BYTES, v1 as proto};
 
-use super::{WireError, printable};
+use super::{WireError, label, printable};
 use crate::config::Config;
-use crate::rollout::{Episode, Invalid, Rollout};
+use crate::rollout::{Episode, Invalid, MAX_MEASURES, Rollout};
 use crate::schema::Spaces;
 
 /// The most that one step takes besides its observation: its columns and a finished episode.
@@ -53,8 +53,13 @@ impl RolloutFormat {
         fn column<T: NoUninit>(values: &[T]) -> Bytes {
             Bytes::copy_from_slice(bytemuck::cast_slice(values))
         }
-        let episode =
-            |&Episode { env, reward, length }| proto::Episode { env: env as u32, reward, length };
+        let episode = |Episode { env, reward, length, scene, measures }| proto::Episode {
+            env: env as u32,
+            reward,
+            length,
+            scene,
+            measures,
+        };
         proto::Rollout {
             version: Some(rollout.version.into()),
             schema_digest: column(self.spaces.observation().digest()),
@@ -70,7 +75,7 @@ impl RolloutFormat {
             outcomes: column(&rollout.outcomes),
             episode_ids: column(&rollout.episode_ids),
             scene_ids: column(&rollout.scene_ids),
-            episodes: rollout.episodes.iter().map(episode).collect(),
+            episodes: rollout.episodes.into_iter().map(episode).collect(),
             invalid_values: rollout.invalid.count,
             first_invalid: rollout.invalid.first,
         }
@@ -113,7 +118,7 @@ impl RolloutFormat {
             outcomes: flags("outcomes", &wire.outcomes, rows)?,
             episode_ids: numbers("episode_ids", &wire.episode_ids, rows, |_| true)?,
             scene_ids: numbers("scene_ids", &wire.scene_ids, rows, |_| true)?,
-            episodes: (wire.episodes.iter())
+            episodes: (wire.episodes.into_iter())
                 .map(|episode| decode_episode(episode, envs))
                 .collect::<Result<_, _>>()?,
             invalid: Invalid {
@@ -124,12 +129,16 @@ impl RolloutFormat {
     }
 }
 
-fn decode_episode(episode: &proto::Episode, envs: usize) -> Result<Episode, WireError> {
-    let &proto::Episode { env, reward, length } = episode;
+fn decode_episode(episode: proto::Episode, envs: usize) -> Result<Episode, WireError> {
+    let proto::Episode { env, reward, length, scene, measures } = episode;
     if env as usize >= envs || !reward.is_finite() {
-        return Err(WireError::Invalid(format!("a rollout holds an impossible {episode:?}")));
+        let problem = format!("a rollout holds an impossible episode: env {env}, reward {reward}");
+        return Err(WireError::Invalid(problem));
     }
-    Ok(Episode { env: env as usize, reward, length })
+    // Envs give NaN for "does not apply". Within float32's range, no mean can overflow.
+    let usable = measures.into_iter().filter(|&(_, value)| (value as f32).is_finite());
+    let measures = usable.take(MAX_MEASURES).map(|(name, value)| (label(&name), value)).collect();
+    Ok(Episode { env: env as usize, reward, length, scene, measures })
 }
 
 fn numbers<T: Pod + std::fmt::Display>(

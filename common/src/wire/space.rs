@@ -39,11 +39,15 @@ pub fn decode_spaces(ready: &proto::Ready) -> Result<Spaces, WireError> {
     })?)
 }
 
+pub(super) fn decode_dtype(name: &str) -> Result<DType, Error> {
+    DType::deserialize(StrDeserializer::new(name))
+}
+
 /// The recursion is bounded by prost's own limit on nesting.
 fn decode_space(space: &proto::Space) -> Result<Tree<Leaf>, WireError> {
     Ok(match space.kind.as_ref().ok_or(WireError::Missing("kind"))? {
         Kind::Box(space) => Tree::Leaf(Leaf::Box {
-            dtype: DType::deserialize(StrDeserializer::<Error>::new(&space.dtype))
+            dtype: decode_dtype(&space.dtype)
                 .map_err(|error| WireError::Invalid(format!("dtype: {error}")))?,
             shape: space.shape.iter().map(|&size| size as usize).collect(),
             low: space.low.filter(|bound| bound.is_finite()),

@@ -59,7 +59,7 @@ impl Blame {
         scene_count: usize,
         now: Instant,
     ) -> Vec<u32> {
-        let mut aside = self.scenes.keys().filter(|&&id| self.is_aside(id)).count();
+        let mut aside = self.scenes_aside().len();
         let mut banned = Vec::new();
         self.total.failures += fault.scenes.len().max(1) as u64;
         for &id in &fault.scenes {
@@ -114,6 +114,13 @@ impl Blame {
 
     pub fn is_aside(&self, scene: u32) -> bool {
         self.scenes.get(&scene).is_some_and(|record| record.banned_until.is_some())
+    }
+
+    /// In order.
+    pub fn scenes_aside(&self) -> Vec<u32> {
+        let mut ids: Vec<_> = self.scenes.keys().copied().filter(|&id| self.is_aside(id)).collect();
+        ids.sort_unstable();
+        ids
     }
 
     /// Clears the scenes that failed only on a host that has turned out to be the cause. Gives

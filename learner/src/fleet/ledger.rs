@@ -36,6 +36,14 @@ pub struct Grant {
     pub update: u64,
 }
 
+pub struct Delivery {
+    pub is_on_time: bool,
+    /// Since its credit was granted.
+    pub wait: Duration,
+    /// How many updates old its weights are, for the next batch to be cut.
+    pub lag: u64,
+}
+
 struct Group {
     lease: Lease,
     index: usize,
@@ -142,8 +150,7 @@ impl<R: Clone> Ledger<R> {
         self.is_lockstep = true;
     }
 
-    /// Takes a rollout of `envs` sequences, made with weights that had had `update` updates. Tells
-    /// whether it was on time.
+    /// Takes a rollout of `envs` sequences, made with weights that had had `update` updates.
     pub fn deliver(
         &mut self,
         lease: Lease,
@@ -152,7 +159,7 @@ impl<R: Clone> Ledger<R> {
         update: u64,
         rollout: R,
         now: Instant,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<Delivery, Refusal> {
         let is_open = |entry: &Entry<R>| {
             entry.grant.id == credit && entry.grant.lease == lease && entry.rollout.is_none()
         };
@@ -176,7 +183,12 @@ impl<R: Clone> Ledger<R> {
             group.is_late = !is_on_time;
             group.credits -= usize::from(group.index == index);
         }
-        Ok(is_on_time)
+        Ok(Delivery { is_on_time, wait, lag: self.next_batch - update })
+    }
+
+    /// Whether a batch has been cut, and its update has yet to finish.
+    pub fn has_batch_out(&self) -> bool {
+        self.next_batch > self.updates
     }
 
     pub fn finish_update(&mut self, took: Duration) {

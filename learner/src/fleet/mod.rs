@@ -9,7 +9,9 @@ mod ledger;
 mod pace;
 mod refusal;
 mod roster;
+mod survey;
 mod terms;
+mod usage;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -20,16 +22,18 @@ use troupe_common::config::{Config, LimitsConfig};
 use troupe_common::rollout::{Credit, Invalid, Rollout, Version};
 use troupe_common::scenes::{self, Assignment, Scene, SceneError};
 use troupe_common::schema::Spaces;
+use troupe_common::times::Times;
 use troupe_common::wire::{Fingerprints, Ready, RolloutFormat};
 use troupe_store::{Checkpoint, Counters};
 
 use self::blame::Blame;
 pub use self::blame::{FIRST_BAN, Fault};
-pub use self::ledger::{Grant, Ledger, Part};
+pub use self::ledger::{Delivery, Grant, Ledger, Part};
 pub use self::refusal::Refusal;
 use self::roster::Roster;
 pub use self::roster::{MAX_SETTLING_TIME, Member, SETTLING_TIME};
 use self::terms::Terms;
+use self::usage::Usage;
 
 /// How often [`Fleet::handle_tick`] should be called.
 pub const TICK: Duration = Duration::from_millis(50);
@@ -89,7 +93,9 @@ pub struct Fleet {
     ledger: Ledger<Arc<Rollout>>,
     blame: Blame,
     tally: Tally,
+    usage: Usage,
     has_begun: bool,
+    is_paused: bool,
     quorum: usize,
     last_tick: Option<Instant>,
     effects: VecDeque<Effect>,
@@ -112,7 +118,9 @@ impl Fleet {
             ledger: Ledger::new(config.ppo.batch, config.ppo.max_lag, counters.update),
             blame: Blame::default(),
             tally: Tally::default(),
+            usage: Usage::default(),
             has_begun: false,
+            is_paused: false,
             quorum,
             last_tick: None,
             effects: VecDeque::new(),
@@ -136,7 +144,8 @@ impl Fleet {
         }
     }
 
-    pub fn handle_heartbeat(&mut self, lease: Lease) -> Result<(), Refusal> {
+    pub fn handle_heartbeat(&mut self, lease: Lease, times: Times) -> Result<(), Refusal> {
+        self.usage.note_times(lease, times);
         self.roster.hear_from(lease).map(drop)
     }
 
@@ -179,6 +188,7 @@ impl Fleet {
         }
         self.terms.check_ready(&self.config, &ready)?;
         self.ledger.open(lease, &ready.groups);
+        self.usage.add(lease);
         if !std::mem::replace(&mut self.has_begun, true) {
             let (spaces, scenes) = (ready.spaces.into(), self.terms.scenes().to_vec());
             self.effects.push_back(Effect::Begin { spaces, scenes });
@@ -212,7 +222,8 @@ impl Fleet {
             return Err(Refusal::KeepsFailing(fault.message));
         }
         for &id in &banned {
-            tracing::warn!("scene {:?} keeps failing, and is set aside", all[id as usize].name);
+            let scene = &all[id as usize].name;
+            tracing::warn!(scene, "scene {scene:?} keeps failing, and is set aside");
         }
         // The actor waits for new seeds, whether or not its scenes change.
         let held = self.members()[&lease].scenes();
@@ -229,11 +240,13 @@ impl Fleet {
         Ok(())
     }
 
+    /// `held` is how long the actor had the credit.
     pub fn handle_rollout(
         &mut self,
         lease: Lease,
         credit: u64,
         rollout: Rollout,
+        held: Duration,
         now: Instant,
     ) -> Result<(), Refusal> {
         let member = self.roster.hear_from(lease)?;
@@ -246,9 +259,12 @@ impl Fleet {
         }
         let rollout = Arc::new(rollout);
         let (envs, update) = (rollout.envs, rollout.version.update);
-        let is_on_time = self.ledger.deliver(lease, credit, envs, update, rollout.clone(), now)?;
+        let Delivery { is_on_time, wait, lag } =
+            self.ledger.deliver(lease, credit, envs, update, rollout.clone(), now)?;
 
-        member.has_worked |= rollout.transition_scenes().next().is_some();
+        let steps = rollout.transition_scenes().count();
+        self.usage.note_rollout(lease, steps, lag, wait.saturating_sub(held));
+        member.has_worked |= steps > 0;
         self.blame.credit(lease, rollout.transition_scenes());
         if let Invalid { count: count @ 1.., first } = &rollout.invalid {
             let first = format!("actor {}: {first}", member.name);
@@ -263,6 +279,7 @@ impl Fleet {
         let member = self.roster.leave(lease, now)?;
         self.ledger.remove(lease);
         self.blame.forget(lease);
+        self.usage.remove(lease);
         if self.members().is_empty() && self.terms.forget_unproven() {
             self.blame = Blame::default();
         }
@@ -271,6 +288,16 @@ impl Fleet {
 
     pub fn handle_update(&mut self, took: Duration) {
         self.ledger.finish_update(took);
+        self.usage.note_update();
+    }
+
+    /// While it is paused no credit is granted and no batch cut. Rollouts that still come are kept.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
     }
 
     /// Gives the actors whose leases have expired.
@@ -288,6 +315,7 @@ impl Fleet {
             }
         }
         let passed = self.last_tick.replace(now).map_or(Duration::ZERO, |then| now - then);
+        self.usage.tick(passed);
         let limit = Duration::from_secs_f64(self.config.limits.lease_seconds * SILENCE_SHARE);
         self.roster.add_silence(passed.min(LONGEST_TICK), limit)
     }
@@ -296,9 +324,13 @@ impl Fleet {
         if self.roster.is_deal_due(now) {
             self.deal();
         }
-        let effect =
-            self.effects.pop_front().or_else(|| self.ledger.poll_batch().map(Effect::Train));
-        if effect.is_some() || self.quorum > 0 {
+        let is_running = !self.is_paused && self.quorum == 0;
+        let effect = self
+            .effects
+            .pop_front()
+            .or_else(|| is_running.then(|| self.ledger.poll_batch())?.map(Effect::Train));
+        self.usage.note_learner(is_running.then(|| self.ledger.has_batch_out()), now);
+        if effect.is_some() || !is_running {
             return effect;
         }
         let Grant { id, lease, group, update, .. } = self.ledger.poll_grant(now)?;
@@ -333,7 +365,8 @@ impl Fleet {
 
     fn try_again(&mut self, scenes: &[u32], now: Instant) {
         for &id in scenes {
-            tracing::info!("trying scene {:?} again", self.terms.scenes()[id as usize].name);
+            let scene = &self.terms.scenes()[id as usize].name;
+            tracing::info!(scene, "trying scene {scene:?} again");
             self.roster.deal_by(now);
         }
     }

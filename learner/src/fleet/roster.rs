@@ -215,12 +215,13 @@ impl Roster {
         (member.streak, member.is_straggler) = (0, is_straggler);
         if is_straggler {
             tracing::warn!(
+                actor = member.name,
                 "actor {} is always late, so nobody waits for it and others share its scenes; fewer \
                  envs there, or a higher `ppo.max_lag`, would make more use of it",
                 member.name
             );
         } else {
-            tracing::info!("actor {} is keeping up again", member.name);
+            tracing::info!(actor = member.name, "actor {} is keeping up again", member.name);
         }
         self.deal_by(now);
     }

@@ -12,7 +12,7 @@ use super::Refusal;
 
 pub struct Terms {
     /// In the order of their ids. Unknown until the first catalogue.
-    scenes: Option<Vec<Scene>>,
+    scenes: Option<Arc<[Scene]>>,
     /// Unknown until the first actor is ready.
     pub format: Option<Arc<RolloutFormat>>,
     pub fingerprints: Fingerprints,
@@ -24,7 +24,7 @@ pub struct Terms {
 impl Terms {
     pub fn new(config: &Config, saved: Option<&Checkpoint>, accepts_change: bool) -> Self {
         Self {
-            scenes: saved.map(|saved| saved.scenes.clone()),
+            scenes: saved.map(|saved| saved.scenes[..].into()),
             format: saved.map(|saved| Arc::new(RolloutFormat::new(config, saved.spaces.clone()))),
             fingerprints: saved.map(|saved| saved.fingerprints.clone()).unwrap_or_default(),
             accepts_change,
@@ -34,6 +34,10 @@ impl Terms {
 
     pub fn scenes(&self) -> &[Scene] {
         self.scenes.as_deref().unwrap_or_default()
+    }
+
+    pub fn shared_scenes(&self) -> Arc<[Scene]> {
+        self.scenes.clone().unwrap_or_default()
     }
 
     /// For when nobody is left, so that an actor that never worked binds no later one.
@@ -62,9 +66,9 @@ impl Terms {
             Some(Some(difference)) if self.has_seated => return Err(Refusal::OtherEnv(difference)),
             Some(Some(difference)) => {
                 self.allow(difference)?;
-                self.scenes = Some(theirs);
+                self.scenes = Some(theirs.into());
             }
-            None => self.scenes = Some(theirs),
+            None => self.scenes = Some(theirs.into()),
         }
         if !self.accepts_change {
             self.check_fingerprints(fingerprints)?;

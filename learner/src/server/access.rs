@@ -19,6 +19,14 @@ pub struct Access {
     pub tls: Option<TlsFiles>,
 }
 
+/// Which token a call needs, where there are any.
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// Either.
+    Read,
+    Full,
+}
+
 /// PEM files.
 #[derive(Clone)]
 pub struct TlsFiles {
@@ -60,21 +68,27 @@ impl Access {
             )
         })
     }
-}
 
-/// Lets through only calls with the full token. It runs before any of a call's body is read.
-impl Interceptor for Access {
-    fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
-        let header =
-            request.metadata().get("authorization").map_or(&[][..], |text| text.as_bytes());
-        if self.token.as_ref().is_none_or(|token| token.is_in(header)) {
-            Ok(request)
-        } else if self.read_token.as_ref().is_some_and(|token| token.is_in(header)) {
-            Err(Status::permission_denied("its token is the read-only one"))
-        } else {
-            Err(Status::unauthenticated(format!(
+    /// It runs before any of a call's body is read.
+    pub(super) fn guard(&self, need: Need) -> impl Interceptor + Clone + use<> {
+        let access = self.clone();
+        move |request: Request<()>| {
+            let header = request.metadata().get("authorization").map(|text| text.as_bytes());
+            access.check(header, need).map(|()| request)
+        }
+    }
+
+    pub(super) fn check(&self, header: Option<&[u8]>, need: Need) -> Result<(), Status> {
+        let is_given = |token: &Token| token.is_in(header.unwrap_or_default());
+        if self.token.as_ref().is_none_or(is_given) {
+            return Ok(());
+        }
+        match (self.read_token.as_ref().is_some_and(is_given), need) {
+            (true, Need::Read) => Ok(()),
+            (true, Need::Full) => Err(Status::permission_denied("its token is the read-only one")),
+            (false, _) => Err(Status::unauthenticated(format!(
                 "its token is missing or wrong: give `--token-file`, or set {TOKEN_VARIABLE}"
-            )))
+            ))),
         }
     }
 }

@@ -15,14 +15,19 @@ use troupe_common::scenes::Scene;
 use troupe_common::schema::Spaces;
 use troupe_proto::v1::join_response::Message;
 use troupe_proto::v1::{self as proto, JoinResponse};
+use troupe_query::survey::{self, Survey};
 use troupe_store::Counters;
 
+use super::{Action, Command};
+use crate::clock::Clock;
 use crate::fleet::{Effect, Fault, Fleet, Hello, Lease, Part, Refusal};
 
 /// Twice the most credits that an actor can hold. Only one that has stopped reading fills it.
 const OUTBOX_CAPACITY: usize = 4 * MAX_ENVS_PER_ACTOR;
 /// Actors that may fail before the env has ever worked. One alone may only have the wrong Python.
 const MAX_FALSE_STARTS: u32 = 3;
+/// Of `Control`, waiting for the training thread.
+pub const MAX_COMMANDS: usize = 8;
 
 type Response = Result<JoinResponse, Status>;
 
@@ -30,6 +35,7 @@ type Response = Result<JoinResponse, Status>;
 pub enum Work {
     Begin { spaces: Box<Spaces>, scenes: Vec<Scene> },
     Train(Vec<Part<Arc<Rollout>>>),
+    Command(Command),
 }
 
 pub enum Departure {
@@ -64,6 +70,7 @@ pub struct Hub {
 
 struct State {
     fleet: Fleet,
+    clock: Clock,
     outboxes: HashMap<Lease, mpsc::Sender<Response>>,
     work: SyncSender<Work>,
     /// Whether any actor has shown that the env can work.
@@ -71,6 +78,8 @@ struct State {
     false_starts: u32,
     last_fault: String,
     failure: Option<String>,
+    /// By `Control`, which cannot be taken back.
+    is_told_to_stop: bool,
     closing: Option<Closing>,
 }
 
@@ -79,18 +88,21 @@ impl Hub {
         config: &Config,
         counters: &Counters,
         fleet: Fleet,
+        clock: Clock,
         stop: Arc<AtomicBool>,
     ) -> (Arc<Self>, Receiver<Work>) {
         // The ledger allows `max_lag + 1` batches, and there is one `Begin`.
-        let (work, receiver) = sync_channel(config.ppo.max_lag as usize + 2);
+        let (work, receiver) = sync_channel(config.ppo.max_lag as usize + 2 + MAX_COMMANDS);
         let state = State {
             fleet,
+            clock,
             outboxes: HashMap::new(),
             work,
             env_has_worked: counters.step > 0,
             false_starts: 0,
             last_fault: String::new(),
             failure: None,
+            is_told_to_stop: false,
             closing: None,
         };
         let hub = Self {
@@ -116,7 +128,7 @@ impl Hub {
     pub fn admit(&self, hello: Hello) -> Result<(Lease, mpsc::Receiver<Response>), Status> {
         let (mut state, name, is_local) = (self.lock(), hello.name.clone(), hello.is_local);
         let lease = state.fleet.handle_hello(hello).map_err(|refusal| {
-            tracing::warn!("refused actor {name}: {refusal}");
+            tracing::warn!(actor = name, "refused actor {name}: {refusal}");
             status_of(&refusal)
         })?;
         let (outbox, responses) = mpsc::channel(OUTBOX_CAPACITY);
@@ -128,7 +140,7 @@ impl Hub {
         let (config, run) = (self.config_text.clone(), self.run.clone());
         state.send(lease, Message::Welcome(proto::Welcome { lease: lease.0, config, run }));
         if !is_local {
-            tracing::info!("actor {name} joined");
+            tracing::info!(actor = name, lease = lease.0, "actor {name} joined");
         }
         Ok((lease, responses))
     }
@@ -145,9 +157,9 @@ impl Hub {
         // A traceback is shown once, however often it comes in a row.
         let (headline, traceback) = message.split_once('\n').unwrap_or((message, ""));
         if !traceback.is_empty() && state.last_fault == traceback {
-            tracing::warn!("actor {name}: {headline} as before");
+            tracing::warn!(actor = name, "actor {name}: {headline} as before");
         } else {
-            tracing::warn!("actor {name}: {}", message.trim_end());
+            tracing::warn!(actor = name, "actor {name}: {}", message.trim_end());
         }
         state.last_fault = traceback.to_owned();
         state.fleet.handle_fault(lease, fault, Instant::now())?;
@@ -200,7 +212,7 @@ impl Hub {
             state.failure.get_or_insert(format!("{mode}{account}"));
             return;
         }
-        tracing::warn!("{}", account.trim_end());
+        tracing::warn!(actor = name, lease = lease.0, "{}", account.trim_end());
         if is_last {
             tracing::warn!("no actors are left; waiting for one to join");
         }
@@ -222,6 +234,41 @@ impl Hub {
 
     pub fn is_stopping(&self) -> bool {
         self.stop.load(Ordering::SeqCst)
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.lock().clock.seconds()
+    }
+
+    /// After a pause or a stop, no batch is handed over behind the command.
+    pub fn command(&self, command: Command) {
+        let mut state = self.lock();
+        if matches!(command.action, Action::Pause | Action::Stop) {
+            state.set_paused(true);
+        }
+        state.is_told_to_stop |= command.action == Action::Stop;
+        state.hand_over(Work::Command(command));
+    }
+
+    pub fn resume(&self) -> Result<(), Status> {
+        let mut state = self.lock();
+        if state.is_told_to_stop {
+            return Err(Status::unavailable("it is exiting"));
+        }
+        if state.fleet.is_paused() {
+            tracing::info!("resumed by request");
+        }
+        state.set_paused(false);
+        Ok(())
+    }
+
+    pub fn survey(&self) -> Survey {
+        let state = self.lock();
+        let mut survey = Survey { seconds: state.clock.seconds(), ..state.fleet.survey() };
+        if state.is_told_to_stop || state.closing.is_some() || self.is_stopping() {
+            survey.state = survey::State::Stopping;
+        }
+        survey
     }
 
     /// Why the run must end, if it must.
@@ -255,6 +302,12 @@ impl Hub {
 }
 
 impl State {
+    fn set_paused(&mut self, is_paused: bool) {
+        self.fleet.set_paused(is_paused);
+        self.clock.set_running(!is_paused);
+        self.flush();
+    }
+
     fn flush(&mut self) {
         while self.failure.is_none()
             && let Some(effect) = self.fleet.poll(Instant::now())
@@ -280,7 +333,7 @@ impl State {
 
     fn hand_over(&mut self, work: Work) {
         let is_full = matches!(self.work.try_send(work), Err(TrySendError::Full(_)));
-        assert!(!is_full, "the ledger bounds the batches");
+        assert!(!is_full, "the ledger bounds the batches, and a semaphore the commands");
     }
 }
 

@@ -1,36 +1,34 @@
 //! The gRPC server, on its own threads so that tensors never run on the async runtime.
 
 mod access;
+mod control;
 mod hub;
-mod service;
+mod routes;
+mod training;
 
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use tch::Device;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use tonic::service::InterceptorLayer;
 use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
-use tower::Layer;
-use troupe_common::config::LimitsConfig;
-use troupe_proto::v1::identity_server::IdentityServer;
-use troupe_proto::v1::training_server::TrainingServer;
-use troupe_proto::{CONNECTION_WINDOW_BYTES, MAX_ROLLOUT_BYTES, STREAM_WINDOW_BYTES};
+use troupe_proto::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+use troupe_query::Board;
 
 pub use self::access::{Access, TlsFiles};
+pub use self::control::{Action, Command};
 pub use self::hub::{Closing, Hub, Work};
-use self::service::Service;
+use crate::answering;
 use crate::fleet::TICK;
 
-/// On one connection. An actor needs three.
-const MAX_OPEN_CALLS: u32 = 16;
-/// For the calls that need no token.
-const MAX_PUBLIC_BYTES: usize = 1024;
+/// On one connection. It is more than `Act` lets wait, so that a caller hears of an overload.
+const MAX_OPEN_CALLS: u32 = 512;
 /// Two, so that one can answer a health check while the other moves a large message.
 const WORKER_THREADS: usize = 2;
 /// How long actors get to hear that the learner is exiting.
@@ -40,20 +38,22 @@ const FAREWELL_TIME: Duration = Duration::from_secs(2);
 pub type Abort = fn(anyhow::Error) -> !;
 
 pub struct Server {
-    hub: Arc<Hub>,
+    board: Arc<Board>,
     health: HealthReporter,
     shutdown: oneshot::Sender<()>,
     serving: JoinHandle<Result<(), tonic::transport::Error>>,
     runtime: Runtime,
+    answering: std::thread::JoinHandle<()>,
 }
 
 impl Server {
+    /// `hub` is absent for a stored run. `Act` gets `device`, with `threads` threads.
     pub fn start(
         listener: TcpListener,
         access: &Access,
-        limits: LimitsConfig,
-        hub: Arc<Hub>,
-        abort: Abort,
+        board: Arc<Board>,
+        hub: Option<(Arc<Hub>, Abort)>,
+        (device, threads): (Device, usize),
     ) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(WORKER_THREADS)
@@ -65,40 +65,49 @@ impl Server {
         // The builder's own `tcp_nodelay` does not apply to a listener that is handed in.
         let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?)
             .with_nodelay(Some(true));
-        let (health, health_service) = tonic_health::server::health_reporter();
-        let training =
-            TrainingServer::new(Service(hub.clone())).max_decoding_message_size(MAX_ROLLOUT_BYTES);
+        let (health, limits) = (HealthReporter::new(), board.config.limits);
+        let (query, jobs) = troupe_query::Service::new(board.clone());
+        let routes = routes::assemble(
+            access,
+            &health,
+            query,
+            board.clone(),
+            hub.as_ref().map(|(hub, _)| hub),
+        )?;
         // Leases decide who is in the fleet. Pings only close the sockets of those who are not.
         let keepalive = Duration::from_secs_f64(limits.lease_seconds);
         let (shutdown, stopped) = oneshot::channel();
         let serving = runtime.spawn(
             (access.secure(tonic::transport::Server::builder())?)
+                .accept_http1(true)
                 .initial_stream_window_size(STREAM_WINDOW_BYTES)
                 .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
                 .max_concurrent_streams(MAX_OPEN_CALLS)
                 .http2_keepalive_interval(Some(keepalive))
                 .http2_keepalive_timeout(Some(3 * keepalive))
-                .add_service(health_service.max_decoding_message_size(MAX_PUBLIC_BYTES))
-                .add_service(
-                    IdentityServer::new(access.clone()).max_decoding_message_size(MAX_PUBLIC_BYTES),
-                )
-                .add_service(InterceptorLayer::new(access.clone()).layer(training))
+                .add_routes(routes)
                 .serve_with_incoming_shutdown(incoming, async {
                     stopped.await.unwrap_or_default()
                 }),
         );
-        runtime.spawn(keep_time(hub.clone(), health.clone(), limits.update_seconds, abort));
-        Ok(Self { hub, health, shutdown, serving, runtime })
+        if let Some((hub, abort)) = hub {
+            runtime.spawn(keep_time(hub, health.clone(), limits.update_seconds, abort));
+        }
+        let answering = answering::start(board.clone(), jobs, device, threads)?;
+        Ok(Self { board, health, shutdown, serving, runtime, answering })
     }
 
-    /// Waits only so long for actors to hang up, since a frozen one never would.
-    pub fn stop(self, closing: Closing) {
-        self.hub.close(closing);
+    /// Waits only so long for clients to hang up, since a frozen one never would.
+    pub fn stop(self) {
+        self.board.close();
         self.runtime.block_on(async {
             self.health.set_service_status("", ServingStatus::NotServing).await;
             let _ = self.shutdown.send(());
             let _ = tokio::time::timeout(FAREWELL_TIME, self.serving).await;
         });
+        drop(self.runtime);
+        // libtorch's exit handlers are unsafe while a thread computes.
+        let _ = self.answering.join();
     }
 }
 

@@ -15,7 +15,7 @@ pub fn join(parts: &[Part<Arc<Rollout>>]) -> Rollout {
     for Part { rollout, envs: range } in parts {
         let own = rollout.episodes.iter().filter(|episode| range.contains(&episode.env));
         episodes.extend(
-            own.map(|episode| Episode { env: envs + episode.env - range.start, ..*episode }),
+            own.map(|episode| Episode { env: envs + episode.env - range.start, ..episode.clone() }),
         );
         envs += range.len();
     }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytes::Bytes;
 use rand::SeedableRng;
 use tch::{Kind, Tensor};
 use troupe_common::space::{Array, DType};
 use troupe_policy::{Rng, host};
+use troupe_store::POLICY_PREFIX;
 
 use super::Trainer;
 
@@ -29,14 +30,7 @@ impl Trainer {
     pub fn restore(&mut self, arrays: &BTreeMap<String, Array>) -> Result<()> {
         let (steps, rng) = (Tensor::from(0f64), Tensor::from_slice(&self.rng.state()));
         for (name, mut tensor) in self.tensors(&steps, &rng) {
-            let array = (arrays.get(&name))
-                .filter(|array| {
-                    array.dtype == dtype_of(&tensor) && array.shape == shape_of(&tensor)
-                })
-                .with_context(|| {
-                    format!("the checkpoint has no `{name}` of shape {:?}", tensor.size())
-                })?;
-            tensor.copy_(&Tensor::from_data_size(&array.data, &tensor.size(), tensor.kind()));
+            host::fill(&mut tensor, arrays, &name)?;
         }
         self.adam.steps = steps.double_value(&[]) as u64;
         self.rng = Rng::from_seed(host::to_vec(&rng).try_into().expect("its shape was checked"));
@@ -51,7 +45,8 @@ impl Trainer {
         ];
         let parameters = self.policy.parameters();
         for entry in parameters.entries() {
-            tensors.push((format!("policy.{}", entry.name), entry.view(&parameters.flat())));
+            tensors
+                .push((format!("{POLICY_PREFIX}{}", entry.name), entry.view(&parameters.flat())));
             if entry.is_trained {
                 tensors.push((format!("adam.mean.{}", entry.name), entry.view(&self.adam.mean)));
                 tensors.push((

@@ -4,8 +4,7 @@ use troupe_common::config::Config;
 use troupe_store::{Counters, ScheduleAnchor};
 
 pub fn budget_is_spent(config: &Config, counters: &Counters) -> bool {
-    config.steps.is_some_and(|steps| counters.step >= steps)
-        || config.seconds.is_some_and(|seconds| counters.seconds >= seconds)
+    config.spent(counters.step, counters.seconds) >= 1.0
 }
 
 /// Moves linearly from the anchor to 1, which it reaches as the nearer budget runs out.

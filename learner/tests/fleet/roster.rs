@@ -148,7 +148,13 @@ fn a_silent_actors_scenes_move_within_the_lease_and_it_is_then_refused() {
         assert_eq!(simulation.scenes_of(stays).len(), 4);
         simulation.wait(Duration::from_secs(seconds) / 2);
         assert_eq!(simulation.scenes_of(stays).len(), 8);
-        let late = simulation.fleet.handle_rollout(freezes, 0, Default::default(), simulation.now);
+        let late = simulation.fleet.handle_rollout(
+            freezes,
+            0,
+            Default::default(),
+            Default::default(),
+            simulation.now,
+        );
         assert!(matches!(late, Err(Refusal::NoLease)));
     }
 }

@@ -97,7 +97,7 @@ impl Simulation {
             scene_ids: vec![scene; steps],
             ..Default::default()
         };
-        self.fleet.handle_rollout(lease, credit.id, rollout, self.now).unwrap();
+        self.fleet.handle_rollout(lease, credit.id, rollout, Duration::ZERO, self.now).unwrap();
         self.flush();
     }
 
@@ -120,7 +120,7 @@ impl Simulation {
         while self.now < end {
             self.now += TICK;
             for (&lease, _) in self.actors.iter().filter(|(_, actor)| !actor.is_frozen) {
-                self.fleet.handle_heartbeat(lease).unwrap();
+                self.fleet.handle_heartbeat(lease, Default::default()).unwrap();
             }
             for lease in self.fleet.handle_tick(self.now) {
                 assert!(self.leave(lease).is_frozen);

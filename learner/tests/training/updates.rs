@@ -180,7 +180,7 @@ fn saving_and_restoring_between_updates_changes_no_bit() {
 
 #[test]
 fn a_batch_joins_the_chosen_sequences_with_their_episodes() {
-    let episode = |env| Episode { env, reward: env as f64, length: 1 };
+    let episode = |env| Episode { env, reward: env as f64, length: 1, ..Default::default() };
     let rollout =
         Arc::new(Rollout { episodes: (0..ENVS).map(episode).collect(), ..random_batch(2) });
     let part = |envs| Part { rollout: rollout.clone(), envs };

@@ -69,6 +69,7 @@ class Buffers:
             arrays = [view(at, leaf.dtype, leaf.shape) for at, leaf in zip(offsets, leaves)]
             return Observations(leaves, arrays)
 
+        self.first_row: int = rows.start
         self.actions = view(layout["actions"], "int64")
         self.rewards = view(layout["rewards"], "float32")
         self.outcomes = view(layout["outcomes"], "uint8")

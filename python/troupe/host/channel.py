@@ -2,8 +2,8 @@
 
 Every message is one line. The first holds the settings of `Host`. A request is then a group's
 number, which means "step it", or a JSON object that names a method of `Host` and its arguments. A
-reply is empty after a step, and else `{"ok": result}` or `{"error": failure}`; the actor's
-`worker.rs` has their forms. Arrays go through shared memory instead.
+reply is empty after a step with no measures, and else `{"ok": result}` or `{"error": failure}`; the
+actor's `worker.rs` has their forms. Arrays go through shared memory instead.
 """
 
 from __future__ import annotations
@@ -33,8 +33,9 @@ def serve(requests: BinaryIO, arrays_file: int, status_file: int) -> None:
                 status[0] = 0
                 request = json.loads(line)
                 _reply(replies, {"ok": getattr(host, request.pop("method"))(**request)})
+            elif measured := host.step(int(line)):
+                _reply(replies, {"ok": {"measured": measured}})
             else:
-                host.step(int(line))
                 os.write(replies, b"\n")
     except BaseException as error:
         failure = {"cause": describe(error), "is_mistake": isinstance(error, SetupError)}

@@ -10,6 +10,7 @@ from typing import Any
 from troupe.host import fingerprints
 from troupe.host.buffers import Buffers
 from troupe.host.making import Maker
+from troupe.host.measures import Measures
 from troupe.host.stepping import SingleEnvs, VectorEnv
 from troupe.host.unit import Unit
 
@@ -76,9 +77,11 @@ class Host:
             self._groups[group].append(stepper)
         return "done"
 
-    def step(self, group: int) -> None:
+    def step(self, group: int) -> dict[int, Measures]:
+        measured: dict[int, Measures] = {}
         for envs in self._groups[group]:
-            envs.step()
+            envs.step(measured)
+        return measured
 
     def close(self) -> None:
         while self._units:

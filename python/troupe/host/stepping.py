@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from troupe.host.buffers import Buffers
 from troupe.host.errors import SetupError
+from troupe.host.measures import Measures, measure, measure_row
 from troupe.host.unit import RESET, STEP, VECTOR_STEP, Unit
 
 RUNNING, TERMINATED, TRUNCATED, VOID = range(4)
@@ -32,7 +33,8 @@ class SingleEnvs:
                 self._reset(row, seed=unit.seed)
                 unit.is_new = False
 
-    def step(self) -> None:
+    def step(self, measured: dict[int, Measures]) -> None:
+        """Adds to `measured`, by the group's rows."""
         buffers, status = self._buffers, self._units[0].status
         observations, rewards = buffers.observations, buffers.rewards
         plain_shape, plain_rows = observations.plain_shape, observations.plain_rows
@@ -42,11 +44,13 @@ class SingleEnvs:
             status[0] = code
             result = step(actions[row])
             try:
-                observation, rewards[row], terminated, truncated, _ = result
+                observation, rewards[row], terminated, truncated, info = result
             except (TypeError, ValueError) as error:
                 raise SetupError(f"{_FIVE_VALUES}, with a number as the reward") from error
             if terminated or truncated:
                 buffers.outcomes[row] = TERMINATED if terminated else TRUNCATED
+                if measures := measure(info):
+                    measured[buffers.first_row + row] = measures
                 # Copied before the reset, which may overwrite the same array.
                 buffers.final_observations.write(row, observation)
                 self._reset(row)
@@ -77,7 +81,7 @@ class VectorEnv:
             self._note_scenes(np.ones(unit.size, dtype=bool), info)
             unit.is_new = False
 
-    def step(self) -> None:
+    def step(self, measured: dict[int, Measures]) -> None:
         buffers, unit, env = self._buffers, self._unit, self._unit.env
         unit.announce(VECTOR_STEP)
         result = env.step(buffers.actions + unit.first_action)
@@ -96,6 +100,11 @@ class VectorEnv:
             self._note_scenes(resetting, info)
         if not ended.any():
             return
+
+        last_info = info.get("final_info", info)
+        for row in np.flatnonzero(ended).tolist():
+            if measures := measure_row(last_info, row):
+                measured[buffers.first_row + row] = measures
 
         finals = info.get("final_obs", info.get("final_observation"))
         mode = self._mode or ("NextStep" if finals is None else "SameStep")

@@ -38,7 +38,7 @@ macro_rules! sources {
 
 const BOOTSTRAP: &str = include_str!("../../../../python/troupe/host/bootstrap.py");
 /// Sent to each host, so that nothing of Troupe's need be installed beside the user's simulator.
-const SOURCES: [(&str, &str); 12] = sources![
+const SOURCES: [(&str, &str); 13] = sources![
     "troupe/__init__.py",
     "troupe/wrappers.py",
     "troupe/host/__init__.py",
@@ -48,6 +48,7 @@ const SOURCES: [(&str, &str); 12] = sources![
     "troupe/host/fingerprints.py",
     "troupe/host/host.py",
     "troupe/host/making.py",
+    "troupe/host/measures.py",
     "troupe/host/spaces.py",
     "troupe/host/stepping.py",
     "troupe/host/unit.py",

@@ -1,7 +1,7 @@
-//! The learner and the actor themselves. `troupe-learner` and `troupe-actor` exec this under their
-//! own names once they have found libtorch.
+//! All that needs libtorch. `troupe`, `troupe-learner` and `troupe-actor` exec this under their own
+//! names once they have found it.
 
-mod terminal;
+mod progress;
 
 use std::ffi::CString;
 use std::io::Write;
@@ -12,15 +12,17 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Parser;
+use indicatif::ProgressBar;
 use tracing::Level;
-use troupe_actor::{Destination, Ending, Interrupt};
+use troupe_actor::{Ending, Interrupt};
 use troupe_cli::process::{self, StopSignal};
 use troupe_cli::{args, config, cores, engine};
+use troupe_common::dial::Destination;
 use troupe_common::token::{READ_TOKEN_VARIABLE, TOKEN_VARIABLE, Token};
-use troupe_learner::{Access, TlsFiles};
+use troupe_learner::{Access, ServeOptions, TlsFiles};
 use troupe_policy::runtime;
 
-use self::terminal::Progress;
+use self::progress::Progress;
 
 fn main() -> ExitCode {
     // SAFETY: this program has yet to start a thread.
@@ -50,6 +52,10 @@ fn take_role() -> Result<ExitCode> {
     match role.to_str() {
         Some("troupe-learner") => learn(args::Learner::parse()),
         Some("troupe-actor") => act(args::Actor::parse()),
+        Some("troupe") => match args::Troupe::parse() {
+            args::Troupe::Serve(args) => serve(args),
+            _ => bail!("start `troupe` instead of this program"),
+        },
         _ => bail!("start `troupe`, `troupe-learner` or `troupe-actor` instead of this program"),
     }
 }
@@ -58,31 +64,55 @@ fn learn(args: args::Learner) -> Result<ExitCode> {
     let stop = Arc::default();
     let signal = StopSignal::install(&stop)?;
     process::end_with_launcher(args.launcher)?;
+    let mut progress = Progress::new(args.log);
+    args.log.start(progress.bar.clone());
     let config = config::load(&args.run)?;
-    let mut progress = Progress::new(&config);
-    terminal::start_log(Level::INFO, progress.bar());
     let options = troupe_learner::Options {
         threads: args.cores.or(config.fleet.learner_threads).unwrap_or_else(cores::half),
         config,
         run_dir: args.run.run_dir,
         listen: args.listen,
-        access: Access {
-            token: Token::load(args.tokens.token_file.as_deref(), TOKEN_VARIABLE)?,
-            read_token: Token::load(args.tokens.read_token_file.as_deref(), READ_TOKEN_VARIABLE)?,
-            tls: args
-                .tls_cert
-                .zip(args.tls_key)
-                .map(|(certificate, key)| TlsFiles { certificate, key }),
-        },
+        access: access(args.tokens, args.tls)?,
         local_actors: args.local_actors,
         accepts_env_change: args.accept_env_change,
         abort: process::abort,
     };
-    let summary = troupe_learner::run(&options, stop, &mut |metrics| progress.show(metrics));
+    let summary = troupe_learner::run(&options, stop, &mut |board| progress.show(board));
     progress.finish();
     let summary = summary?;
     writeln!(std::io::stdout(), "{}", serde_json::to_string(&summary)?)?;
     Ok(signal.exit_code().filter(|_| !summary.finished).unwrap_or(ExitCode::SUCCESS))
+}
+
+fn serve(args: args::Serve) -> Result<ExitCode> {
+    let stop = Arc::default();
+    StopSignal::install(&stop)?;
+    args.log.start(ProgressBar::hidden());
+    let options = ServeOptions {
+        source: args.dir,
+        listen: args.listen,
+        access: access(args.tokens, args.tls)?,
+        device: args.device,
+        threads: args.cores,
+    };
+    troupe_learner::serve(&options, &stop, |address, board| {
+        let step = board.metrics().step;
+        tracing::info!(%address, step, "serving the policy of step {step} on {address}");
+        Ok(writeln!(
+            std::io::stdout(),
+            "{}",
+            serde_json::json!({ "address": address, "step": step })
+        )?)
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn access(tokens: args::Tokens, tls: args::Tls) -> Result<Access> {
+    Ok(Access {
+        token: Token::load(tokens.token_file.as_deref(), TOKEN_VARIABLE)?,
+        read_token: Token::load(tokens.read_token_file.as_deref(), READ_TOKEN_VARIABLE)?,
+        tls: tls.tls_cert.zip(tls.tls_key).map(|(certificate, key)| TlsFiles { certificate, key }),
+    })
 }
 
 fn act(args: args::Actor) -> Result<ExitCode> {
@@ -90,18 +120,17 @@ fn act(args: args::Actor) -> Result<ExitCode> {
     let signal = StopSignal::install(&interrupt.0)?;
     process::end_with_launcher(args.launcher)?;
     let is_local = args.launcher.is_some();
-    terminal::start_log(
-        if is_local { Level::WARN } else { Level::INFO },
-        indicatif::ProgressBar::hidden(),
-    );
+    // The learner shares this terminal, and says all that matters.
+    let log_level = args.log.log_level.min(if is_local { Level::WARN } else { Level::INFO });
+    args::Log { log_level, ..args.log }.start(ProgressBar::hidden());
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let options = troupe_actor::Options {
         learner: Destination {
             address: args.learner,
             token: Token::load(args.token_file.as_deref(), TOKEN_VARIABLE)?,
             authority: args.tls_ca,
-            patience: Duration::from_secs(args.give_up_after as u64),
         },
+        patience: Duration::from_secs(args.give_up_after as u64),
         name: args.name.unwrap_or_else(|| format!("{host}/{}", std::process::id())),
         is_local,
         envs: args.envs,

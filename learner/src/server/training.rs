@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
-use troupe_common::wire::{WireError, label, printable, weights_chunks};
+use troupe_common::wire::{WireError, duration, label, printable, weights_chunks};
 use troupe_proto::v1::join_request::Message;
 use troupe_proto::v1::training_server::Training;
 use troupe_proto::v1::{self as proto};
@@ -107,7 +107,9 @@ async fn converse(
                     hub.with_fleet(|fleet| fleet.handle_ready(lease, ready, Instant::now()))
                 })
             }
-            Some(Message::Heartbeat(_)) => hub.with_fleet(|fleet| fleet.handle_heartbeat(lease)),
+            Some(Message::Heartbeat(beat)) => {
+                hub.with_fleet(|fleet| fleet.handle_heartbeat(lease, beat.into()))
+            }
             Some(Message::Fault(proto::Fault { message, scenes, host_works })) => {
                 hub.take_fault(lease, Fault { message: printable(&message), scenes, host_works })
             }
@@ -138,8 +140,13 @@ fn read_hello(hello: proto::Hello) -> Result<Hello, Refusal> {
 
 fn accept_rollout(hub: &Hub, request: proto::PushRolloutsRequest) -> Result<(), Refusal> {
     let lease = Lease(request.lease);
-    let format = hub.with_fleet(|fleet| fleet.handle_heartbeat(lease).map(|()| fleet.format()))?;
+    let format = hub.with_fleet(|fleet| {
+        fleet.handle_heartbeat(lease, Default::default()).map(|()| fleet.format())
+    })?;
     let format = format.ok_or(Refusal::Protocol("a rollout came before Ready"))?;
     let rollout = format.decode(request.rollout.ok_or(WireError::Missing("rollout"))?)?;
-    hub.with_fleet(|fleet| fleet.handle_rollout(lease, request.credit, rollout, Instant::now()))
+    let held = duration(request.held_seconds);
+    hub.with_fleet(|fleet| {
+        fleet.handle_rollout(lease, request.credit, rollout, held, Instant::now())
+    })
 }

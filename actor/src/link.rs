@@ -1,13 +1,11 @@
 //! One lease's connection to the learner: three gRPC streams, served by a background thread, behind
 //! a blocking interface. That thread also keeps the lease alive, whatever the envs are doing.
 
-mod dial;
-
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use backon::{ExponentialBuilder, Retryable};
@@ -16,18 +14,20 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::Endpoint;
 use tonic::{Code, Status, Streaming};
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::Config;
+use troupe_common::dial::{Connection, Destination, DialError, Trust};
 use troupe_common::rollout::{Credit, Weights};
 use troupe_common::scenes::Assignment;
 use troupe_common::wire::{WeightsAssembler, WireError, printable};
+use troupe_proto::MAX_CONTROL_BYTES;
+use troupe_proto::v1::training_client::TrainingClient;
 use troupe_proto::v1::{self as proto, join_request, join_response};
 
-use self::dial::Client;
-pub use self::dial::Destination;
 use crate::interrupt::{Interrupt, POLL_INTERVAL};
+use crate::meter::Meter;
+use crate::run::Options;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 /// With jitter this stays under the time that a restarted learner lets its fleet settle for.
@@ -37,15 +37,20 @@ const JOIN_TIME: Duration = Duration::from_secs(15);
 /// How long the learner gets to take in an actor's last words, or to give its own.
 const FAREWELL_TIME: Duration = Duration::from_secs(1);
 const HEARTBEATS_PER_LEASE: f64 = 8.0;
+/// Heartbeats also carry the times that `troupe status` shows.
+const LONGEST_PULSE: Duration = Duration::from_secs(1);
 /// A group holds at most two credits, and has at least one env.
 const MAX_ORDERS: usize = 4 * MAX_ENVS_PER_ACTOR;
 /// Past this the collector waits for the network.
 const MAX_UNSENT_ROLLOUTS: usize = 4;
 const BROKEN: &str = "the connection broke";
 
+type Client = TrainingClient<Connection>;
+
 pub enum Order {
     Assign(Assignment),
-    Collect(Credit),
+    /// With the time of its coming.
+    Collect(Credit, Instant),
     /// Only wakes the collector: [`Link::weights`] has them.
     NewWeights,
 }
@@ -74,6 +79,16 @@ impl From<Status> for Parting {
             Code::Aborted => Parting::Lost("this actor's lease has expired".to_owned()),
             _ if std::error::Error::source(&status).is_some() => Parting::Lost(BROKEN.to_owned()),
             _ => Parting::Lost(message),
+        }
+    }
+}
+
+impl From<DialError> for Parting {
+    fn from(error: DialError) -> Self {
+        match error {
+            DialError::Hopeless(cause) => Parting::Refused(anyhow!(cause)),
+            DialError::Unreachable(cause) => Parting::Lost(cause),
+            DialError::Failed(status) => status.into(),
         }
     }
 }
@@ -109,16 +124,17 @@ struct Joined {
 }
 
 impl<'a> Link<'a> {
-    /// Tries with backoff, for as long as `destination` has patience.
+    /// Tries with backoff, for as long as `options` have patience.
     pub fn join(
         runtime: &'a Runtime,
-        destination: &Destination,
+        options: &Options,
         hello: &proto::Hello,
+        meter: &Meter,
         interrupt: &'a Interrupt,
     ) -> Result<Self, Parting> {
         let Joined { client, control, responses, welcome } = runtime.block_on(async {
             tokio::select! {
-                joined = persist(destination, hello) => joined,
+                joined = persist(&options.learner, options.patience, hello) => joined,
                 () = until(|| interrupt.is_set()) => Err(Parting::Done),
             }
         })?;
@@ -131,7 +147,7 @@ impl<'a> Link<'a> {
         let (order_sender, orders) = sync_channel(MAX_ORDERS);
         let (weights_sender, weights) = watch::channel(None);
         let pulse = Duration::from_secs_f64(config.limits.lease_seconds / HEARTBEATS_PER_LEASE);
-        runtime.spawn(beat(control.downgrade(), pulse));
+        runtime.spawn(beat(control.downgrade(), meter.clone(), pulse.min(LONGEST_PULSE)));
         let is_waking = Arc::new(AtomicBool::new(false));
         let waking = is_waking.clone();
         let (mut pusher, done) = (client.clone(), interrupt.clone());
@@ -180,9 +196,13 @@ impl<'a> Link<'a> {
         self.send(&self.control, proto::JoinRequest { message: Some(message) });
     }
 
-    pub fn push(&self, credit: u64, rollout: proto::Rollout) {
-        let request =
-            proto::PushRolloutsRequest { lease: self.lease, credit, rollout: Some(rollout) };
+    pub fn push(&self, credit: u64, held: Duration, rollout: proto::Rollout) {
+        let request = proto::PushRolloutsRequest {
+            lease: self.lease,
+            credit,
+            rollout: Some(rollout),
+            held_seconds: held.as_secs_f64(),
+        };
         self.send(&self.rollouts, request);
     }
 
@@ -224,9 +244,12 @@ impl<'a> Link<'a> {
     }
 }
 
-async fn persist(destination: &Destination, hello: &proto::Hello) -> Result<Joined, Parting> {
-    let Destination { address, patience, .. } = destination;
-    let endpoint = destination.endpoint().map_err(Parting::Refused)?;
+async fn persist(
+    destination: &Destination,
+    patience: Duration,
+    hello: &proto::Hello,
+) -> Result<Joined, Parting> {
+    let address = &destination.address;
     let backoff = ExponentialBuilder::new()
         .with_min_delay(FIRST_RETRY)
         .with_max_delay(LONGEST_RETRY)
@@ -235,7 +258,7 @@ async fn persist(destination: &Destination, hello: &proto::Hello) -> Result<Join
     let silence = || "it does not answer".to_owned();
     let last_cause = RefCell::new(None);
     let attempt = || async {
-        let joined = timeout(JOIN_TIME, handshake(destination, &endpoint, hello.clone())).await;
+        let joined = timeout(JOIN_TIME, handshake(destination, hello.clone())).await;
         joined.unwrap_or_else(|_| Err(Parting::Lost(silence())))
     };
     let attempts = attempt.retry(backoff).when(|parting| {
@@ -245,7 +268,7 @@ async fn persist(destination: &Destination, hello: &proto::Hello) -> Result<Join
         }
         true
     });
-    timeout(*patience, attempts).await.unwrap_or_else(|_| {
+    timeout(patience, attempts).await.unwrap_or_else(|_| {
         let mut cause = last_cause.take().unwrap_or_else(silence);
         if cause == BROKEN && destination.authority.is_none() {
             cause += "; a learner that serves TLS needs `--tls-ca`";
@@ -256,12 +279,9 @@ async fn persist(destination: &Destination, hello: &proto::Hello) -> Result<Join
     })
 }
 
-async fn handshake(
-    destination: &Destination,
-    endpoint: &Endpoint,
-    hello: proto::Hello,
-) -> Result<Joined, Parting> {
-    let mut client = destination.dial(endpoint).await?;
+async fn handshake(destination: &Destination, hello: proto::Hello) -> Result<Joined, Parting> {
+    let mut client = Client::new(destination.dial(Trust::Required).await?)
+        .max_decoding_message_size(MAX_CONTROL_BYTES);
     let (control, requests) = mpsc::channel(4);
     let _ =
         control.try_send(proto::JoinRequest { message: Some(join_request::Message::Hello(hello)) });
@@ -276,11 +296,10 @@ async fn handshake(
 }
 
 /// The sender is weak so that dropping the link's own ends the stream, and this with it.
-async fn beat(control: mpsc::WeakSender<proto::JoinRequest>, pulse: Duration) {
-    let message = Some(join_request::Message::Heartbeat(proto::Heartbeat {}));
-    let request = proto::JoinRequest { message };
+async fn beat(control: mpsc::WeakSender<proto::JoinRequest>, meter: Meter, pulse: Duration) {
     while let Some(control) = control.upgrade() {
-        let _ = control.try_send(request.clone());
+        let message = Some(join_request::Message::Heartbeat(meter.take().into()));
+        let _ = control.try_send(proto::JoinRequest { message });
         drop(control);
         sleep(pulse).await;
     }
@@ -295,7 +314,9 @@ async fn read_orders(
             Some(join_response::Message::Assignment(assignment)) => {
                 Order::Assign(assignment.into())
             }
-            Some(join_response::Message::Credit(credit)) => Order::Collect(credit.try_into()?),
+            Some(join_response::Message::Credit(credit)) => {
+                Order::Collect(credit.try_into()?, Instant::now())
+            }
             Some(join_response::Message::Stop(_)) => return Err(Parting::Done),
             Some(join_response::Message::Welcome(_)) | None => {
                 return Err(WireError::Missing("order").into());

@@ -1,0 +1,146 @@
+//! The thread behind `Act`. It has its own copy of the network, so training never waits for it.
+
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result};
+use rand::SeedableRng;
+use tch::{Device, Tensor};
+use tonic::Status;
+use troupe_common::rollout::Version;
+use troupe_policy::{Policy, Rng, categorical, host, runtime};
+use troupe_query::Board;
+use troupe_query::act::{Answer, Choice, Job, Question};
+
+/// In one pass of the network, which bounds the memory that any call can take.
+const MAX_ROWS: usize = 1024;
+
+/// The thread ends when the jobs do.
+pub fn start(
+    board: Arc<Board>,
+    jobs: Receiver<Job>,
+    device: Device,
+    threads: usize,
+) -> Result<JoinHandle<()>> {
+    let rng = Rng::seed_from_u64(getrandom::u64()?);
+    Ok(std::thread::Builder::new().name("act".into()).spawn(move || {
+        runtime::configure(threads);
+        let mut answerer = Answerer { board, device, policy: None, version: None, rng };
+        while let Ok(first) = jobs.recv() {
+            // Nobody waits for company: a batch is whoever came during the last one.
+            let (mut rows, mut batch) = (first.question.rows, vec![first]);
+            while rows < MAX_ROWS
+                && let Ok(job) = jobs.try_recv()
+            {
+                rows += job.question.rows;
+                batch.push(job);
+            }
+            batch.retain(|job| !job.reply.is_closed());
+            answerer.answer(batch);
+        }
+    })?)
+}
+
+struct Answerer {
+    board: Arc<Board>,
+    device: Device,
+    /// Built on the first call, and loaded only when asked, so a run that nobody asks pays nothing.
+    policy: Option<Policy>,
+    version: Option<Version>,
+    rng: Rng,
+}
+
+/// For the rows of several questions, one after another.
+#[derive(Default)]
+struct Outputs {
+    rows: usize,
+    logits: Vec<f32>,
+    values: Vec<f32>,
+    state: Vec<f32>,
+}
+
+impl Answerer {
+    fn answer(&mut self, batch: Vec<Job>) {
+        let questions: Vec<_> = batch.iter().map(|job| &job.question).collect();
+        let outputs = self.load().map(|(policy, version)| (run(policy, &questions), version));
+        let mut first_row = 0;
+        for Job { question, reply, .. } in batch {
+            let answer = match &outputs {
+                Ok((outputs, version)) => {
+                    Ok(Answer { version: *version, ..self.choose(&question, outputs, first_row) })
+                }
+                Err(error) => Err(Status::internal(error.to_string())),
+            };
+            first_row += question.rows;
+            let _ = reply.send(answer);
+        }
+    }
+
+    fn load(&mut self) -> Result<(&mut Policy, Version)> {
+        let model = self.board.model().context("there is no network yet")?;
+        let policy = match &mut self.policy {
+            Some(policy) => policy,
+            none => {
+                none.insert(Policy::new(&self.board.config.network, &model.spaces, self.device)?)
+            }
+        };
+        if self.version != Some(model.version) {
+            policy.parameters().load(&model.arrays)?;
+            self.version = Some(model.version);
+        }
+        Ok((policy, model.version))
+    }
+
+    fn choose(&mut self, question: &Question, outputs: &Outputs, first_row: usize) -> Answer {
+        let [logits, values, state] = [&outputs.logits, &outputs.values, &outputs.state]
+            .map(|all| rows_of(all, outputs.rows, first_row, question.rows));
+        let logits = logits.chunks_exact(logits.len() / question.rows);
+        let (actions, log_probs) = match question.choice {
+            Choice::Greedy => logits.map(categorical::greedy).unzip(),
+            Choice::Sampled { seed } => {
+                let mut seeded = seed.map(Rng::seed_from_u64);
+                let rng = seeded.as_mut().unwrap_or(&mut self.rng);
+                logits.map(|row| categorical::sample(row, rng)).unzip()
+            }
+        };
+        Answer {
+            actions,
+            log_probs,
+            values: values.into(),
+            state: state.into(),
+            ..Default::default()
+        }
+    }
+}
+
+fn run(policy: &mut Policy, questions: &[&Question]) -> Outputs {
+    let rows = questions.iter().map(|question| question.rows).sum();
+    let join =
+        |leaf: usize| questions.iter().map(|q| &q.leaves[leaf][..]).collect::<Vec<_>>().concat();
+    let leaves: Vec<_> = (0..questions.first().map_or(0, |q| q.leaves.len())).map(join).collect();
+    let states = questions.iter().map(|question| &question.state[..]).collect::<Vec<_>>().concat();
+
+    let mut outputs = Outputs { rows, ..Default::default() };
+    for first in (0..rows).step_by(MAX_ROWS) {
+        let count = MAX_ROWS.min(rows - first);
+        let leaves: Vec<_> = leaves.iter().map(|leaf| rows_of(leaf, rows, first, count)).collect();
+        let state =
+            host::upload(Tensor::from_slice(rows_of(&states, rows, first, count)), policy.device());
+        let step = policy.step_on_bytes(
+            &leaves,
+            &state.view(policy.state_shape(count)),
+            &vec![true; count],
+        );
+        outputs.logits.extend(host::to_vec::<f32>(&step.logits));
+        outputs.values.extend(host::to_vec::<f32>(&step.values));
+        outputs.state.extend(host::to_vec::<f32>(&step.state));
+    }
+    outputs
+}
+
+/// `count` rows of an array that has `rows`.
+fn rows_of<T>(array: &[T], rows: usize, first: usize, count: usize) -> &[T] {
+    let width = array.len() / rows;
+    &array[first * width..][..count * width]
+}

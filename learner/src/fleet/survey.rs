@@ -1,0 +1,50 @@
+//! The fleet, as those who ask about the run see it.
+
+use troupe_query::survey::{Actor, ActorState, State, Survey};
+
+use super::{Fleet, Lease, Member};
+
+impl Fleet {
+    /// The run's seconds are left at zero.
+    pub fn survey(&self) -> Survey {
+        let state = match self.is_paused {
+            true => State::Paused,
+            false if self.quorum > 0 || self.roster.ready_count() == 0 => State::Waiting,
+            false => State::Training,
+        };
+        Survey {
+            state,
+            seconds: 0.0,
+            learner_busy: if self.is_paused { 0.0 } else { self.usage.learner_busy() },
+            actors: self
+                .members()
+                .iter()
+                .map(|(&lease, member)| self.describe(lease, member))
+                .collect(),
+            scenes: self.terms.shared_scenes(),
+            set_aside: self.blame.scenes_aside(),
+        }
+    }
+
+    fn describe(&self, lease: Lease, member: &Member) -> Actor {
+        let mut scenes: Vec<_> = member.scenes().iter().map(|scene| scene.id).collect();
+        // The repeats in a share are side by side.
+        scenes.dedup();
+        let mut usage = self.usage.of_actor(lease, member.groups.len());
+        if self.is_paused {
+            usage = Default::default();
+        }
+        Actor {
+            lease: lease.0,
+            name: member.name.clone(),
+            state: match member {
+                Member { is_ready: false, .. } => ActorState::Building,
+                Member { is_straggler: true, .. } => ActorState::Late,
+                _ => ActorState::Ready,
+            },
+            envs: member.envs,
+            scenes,
+            usage,
+        }
+    }
+}

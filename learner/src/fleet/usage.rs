@@ -1,0 +1,127 @@
+//! How the learner and each actor have spent their time lately.
+//!
+//! Sums are kept for two windows: the last whole one, and the one under way. A window spans several
+//! updates as well as seconds, so that even a slow run's shares are of whole cycles.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use troupe_common::times::Times;
+use troupe_query::survey;
+
+use super::Lease;
+
+const WINDOW_SECONDS: f64 = 2.5;
+const WINDOW_UPDATES: u32 = 2;
+/// Of an actor's time, before its shares mean anything.
+const MIN_SECONDS: f64 = 0.5;
+
+#[derive(Clone, Copy, Default)]
+struct LearnerSums {
+    seconds: f64,
+    busy_seconds: f64,
+    updates: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct ActorSums {
+    /// By the learner's clock.
+    seconds: f64,
+    /// By its own.
+    times: Times,
+    /// From each credit to its rollout, less the time that the actor held it.
+    transit_seconds: f64,
+    steps: f64,
+    rollouts: f64,
+    lag: f64,
+}
+
+/// Each pair is the last window and the current one.
+#[derive(Default)]
+pub struct Usage {
+    learner: [LearnerSums; 2],
+    actors: HashMap<Lease, [ActorSums; 2]>,
+    /// When the learner's work last changed, and whether it has had a batch since. Absent while
+    /// nothing is being measured.
+    since: Option<(Instant, bool)>,
+}
+
+impl Usage {
+    pub fn add(&mut self, lease: Lease) {
+        self.actors.entry(lease).or_default();
+    }
+
+    pub fn remove(&mut self, lease: Lease) {
+        self.actors.remove(&lease);
+    }
+
+    /// Whether the learner has a batch from `now` on, or `None` while the run is paused.
+    pub fn note_learner(&mut self, is_busy: Option<bool>, now: Instant) {
+        let next = is_busy.filter(|_| !self.actors.is_empty()).map(|is_busy| (now, is_busy));
+        if let Some((then, was_busy)) = std::mem::replace(&mut self.since, next) {
+            let ([_, sums], seconds) = (&mut self.learner, (now - then).as_secs_f64());
+            sums.seconds += seconds;
+            sums.busy_seconds += if was_busy { seconds } else { 0.0 };
+        }
+    }
+
+    pub fn note_update(&mut self) {
+        self.learner[1].updates += 1;
+    }
+
+    pub fn note_times(&mut self, lease: Lease, times: Times) {
+        self.with_actor(lease, |sums| sums.times = sums.times + times);
+    }
+
+    pub fn note_rollout(&mut self, lease: Lease, steps: usize, lag: u64, transit: Duration) {
+        self.with_actor(lease, |sums| {
+            sums.steps += steps as f64;
+            sums.rollouts += 1.0;
+            sums.lag += lag as f64;
+            sums.transit_seconds += transit.as_secs_f64();
+        });
+    }
+
+    pub fn tick(&mut self, passed: Duration) {
+        if self.since.is_some() {
+            self.actors.values_mut().for_each(|[_, sums]| sums.seconds += passed.as_secs_f64());
+        }
+        let [_, current] = self.learner;
+        if current.seconds >= WINDOW_SECONDS && current.updates >= WINDOW_UPDATES {
+            self.learner = [current, Default::default()];
+            self.actors.values_mut().for_each(|sums| *sums = [sums[1], Default::default()]);
+        }
+    }
+
+    pub fn learner_busy(&self) -> f64 {
+        let [last, current] = self.learner;
+        ratio(last.busy_seconds + current.busy_seconds, last.seconds + current.seconds)
+    }
+
+    /// An actor's `groups` are in transit side by side.
+    pub fn of_actor(&self, lease: Lease, groups: usize) -> survey::Usage {
+        let [last, current] = self.actors.get(&lease).copied().unwrap_or_default();
+        let sum = |of: fn(&ActorSums) -> f64| of(&last) + of(&current);
+        let mut times = last.times + current.times;
+        // An actor cannot tell a credit that is on its way from one that has not been granted.
+        let in_transit = ratio(sum(|s| s.transit_seconds), groups as f64).min(times.idle);
+        times.idle -= in_transit;
+        times.network += in_transit;
+        let total = times.total();
+        survey::Usage {
+            steps_per_second: ratio(sum(|s| s.steps), sum(|s| s.seconds)),
+            lag: ratio(sum(|s| s.lag), sum(|s| s.rollouts)),
+            shares: (total >= MIN_SECONDS).then(|| times.map(|seconds| seconds / total)),
+        }
+    }
+
+    fn with_actor(&mut self, lease: Lease, change: impl FnOnce(&mut ActorSums)) {
+        if let Some([_, sums]) = self.actors.get_mut(&lease).filter(|_| self.since.is_some()) {
+            change(sums);
+        }
+    }
+}
+
+fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}

@@ -1,0 +1,124 @@
+"""Real learners, actors and clients, all on loopback."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import troupe
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARIES = ROOT / "target/release"
+FULL, READ = "full-0123456789abcdef", "read-0123456789abcdef"
+ENDLESS = "steps = 1e12\nenv.id = 'troupe:CartPole'\n"
+ROOMS = "steps = 1e12\nenv.factory = 'rooms:Rooms'\nfleet.envs = 5\nppo.batch = 10\n"
+
+
+def wait_for(attempt, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := attempt()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return result
+
+
+def find_tool(name):
+    path = shutil.which(
+        name, path=os.pathsep.join([str(ROOT / ".venv/tools/bin"), *os.get_exec_path()])
+    )
+    if path is None:
+        (pytest.fail if "TROUPE_TEST_ALL_TOOLS" in os.environ else pytest.skip)(
+            f"there is no {name}"
+        )
+    return path
+
+
+class Sandbox:
+    def __init__(self, folder):
+        self.folder, self.run_dir = folder, folder / "run"
+        self._processes, self._clients = [], []
+        shutil.copy(Path(__file__).with_name("rooms.py"), folder)
+        (folder / "full").write_text(f"\ufeff{FULL}\r\n")
+        (folder / "read").write_text(READ)
+
+    def start(self, program, *arguments):
+        log = self.folder / f"{len(self._processes)}.log"
+        with log.open("w") as stderr:
+            command = [BINARIES / program, *arguments]
+            process = subprocess.Popen(
+                command, cwd=self.folder, env={}, stdout=subprocess.PIPE, stderr=stderr, text=True
+            )
+        process.log = log.read_text
+        self._processes.append(process)
+        return process
+
+    def learner(self, config, *flags):
+        (self.folder / "task.toml").write_text(config)
+        flags = ("--run-dir=run", "--cores=1", "--listen=127.0.0.1:0", *flags)
+        learner, file = (
+            self.start("troupe-learner", "task.toml", *flags),
+            self.run_dir / "learner.json",
+        )
+        wait_for(lambda: file.exists() and json.loads(file.read_text())["pid"] == learner.pid)
+        self.address = json.loads(file.read_text())["address"]
+        return learner
+
+    def actor(self, *flags):
+        return self.start("troupe-actor", f"--learner={self.address}", "--cores=1", *flags)
+
+    def serve(self, source, *flags):
+        server = self.start("troupe", "serve", source, "--listen=127.0.0.1:0", *flags)
+        self.address = json.loads(server.stdout.readline())["address"]
+        return server
+
+    def connect(self, **options):
+        self._clients.append(troupe.connect(self.address, **{"timeout": 60, **options}))
+        return self._clients[-1]
+
+    def status(self, *flags):
+        process = self.start("troupe", "status", *flags)
+        output = process.communicate(timeout=60)[0]
+        assert process.returncode == 0, process.log()
+        return json.loads(output) if "--json" in flags else output
+
+    def metrics(self):
+        path = self.run_dir / "metrics.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def wait_for_lines(self, count):
+        known = len(self.metrics())
+        wait_for(lambda: len(self.metrics()) >= known + count)
+
+    def close(self):
+        for client in self._clients:
+            client.close()
+        for process in self._processes:
+            process.kill()
+            process.wait()
+            process.stdout.close()
+            print(process.log())
+
+
+def summary_of(process, status=0):
+    output = process.communicate(timeout=120)[0]
+    assert process.returncode == status, process.log()
+    return json.loads(output)
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_settings(monkeypatch):
+    for name in ("TOKEN", "READ_TOKEN", "LOG_FORMAT", "LOG_LEVEL"):
+        monkeypatch.delenv(f"TROUPE_{name}", raising=False)
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    (tmp_path / "café $run").mkdir()
+    sandbox = Sandbox(tmp_path / "café $run")
+    yield sandbox
+    sandbox.close()

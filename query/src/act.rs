@@ -1,0 +1,186 @@
+//! `Act` up to the network: checking a call, queueing it, and wording the answer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
+
+use bytes::Bytes;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tonic::Status;
+use troupe_common::MAX_ENVS_PER_ACTOR;
+use troupe_common::config::Config;
+use troupe_common::rollout::Version;
+use troupe_common::schema::{SchemaError, Spaces};
+use troupe_common::space::{Array, DType, Leaf};
+use troupe_common::wire::{WireError, decode_array, encode_array, label};
+use troupe_proto::v1::{ActRequest, ActResponse};
+
+/// Of one call's observations and states.
+pub const MAX_CALL_BYTES: usize = 128 << 20;
+const MAX_WAITING_CALLS: usize = 256;
+const MAX_WAITING_BYTES: usize = 2 * MAX_CALL_BYTES;
+pub(crate) const STATE: &str = "state";
+
+/// A call that fits the policy.
+pub struct Question {
+    pub rows: usize,
+    /// `[rows, ...]` for each leaf.
+    pub leaves: Vec<Bytes>,
+    /// `[rows, S, H]`
+    pub state: Vec<f32>,
+    pub choice: Choice,
+}
+
+#[derive(Clone, Copy)]
+pub enum Choice {
+    Greedy,
+    Sampled { seed: Option<u64> },
+}
+
+#[derive(Default)]
+pub struct Answer {
+    pub version: Version,
+    /// Counted from zero.
+    pub actions: Vec<i64>,
+    pub log_probs: Vec<f32>,
+    pub values: Vec<f32>,
+    pub state: Vec<f32>,
+}
+
+/// For the thread that owns the network.
+pub struct Job {
+    pub question: Question,
+    pub reply: oneshot::Sender<Result<Answer, Status>>,
+    /// Its share of the queue's bytes.
+    _room: OwnedSemaphorePermit,
+}
+
+pub(crate) struct Queue {
+    jobs: SyncSender<Job>,
+    bytes: Arc<Semaphore>,
+}
+
+impl Queue {
+    pub fn new() -> (Self, Receiver<Job>) {
+        let (jobs, receiver) = sync_channel(MAX_WAITING_CALLS);
+        (Self { jobs, bytes: Arc::new(Semaphore::new(MAX_WAITING_BYTES)) }, receiver)
+    }
+
+    pub async fn ask(
+        &self,
+        request: ActRequest,
+        spaces: &Spaces,
+        config: &Config,
+    ) -> Result<ActResponse, Status> {
+        let arrays = request.observations.values().chain(&request.state);
+        let in_numbers = arrays.into_iter().any(|array| !array.values.is_empty());
+        let question = check(request, spaces, config)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let rows = question.rows;
+
+        let overloaded = || Status::resource_exhausted("too many calls of Act are waiting");
+        let exiting = || Status::unavailable("it is exiting");
+        let bytes = (rows * row_bytes(spaces, config)) as u32;
+        let _room = self.bytes.clone().try_acquire_many_owned(bytes).map_err(|_| overloaded())?;
+        let (reply, answer) = oneshot::channel();
+        self.jobs.try_send(Job { question, reply, _room }).map_err(|error| match error {
+            TrySendError::Full(_) => overloaded(),
+            TrySendError::Disconnected(_) => exiting(),
+        })?;
+        let Answer { version, actions, log_probs, values, state } =
+            answer.await.map_err(|_| exiting())??;
+
+        if !log_probs.iter().chain(&values).chain(&state).fold(true, |all, x| all & x.is_finite()) {
+            return Err(Status::invalid_argument(
+                "`observation` or `state` holds values so large that the network overflows",
+            ));
+        }
+        let (path, _) = &spaces.action().leaves()[0];
+        let actions = actions.into_iter().map(|index| index + spaces.first_action()).collect();
+        let actions =
+            encode_array(DType::Int64, &[rows], actions, in_numbers.then_some(|a| a as f64));
+        let [layers, hidden] = state_shape(config);
+        let state = encode_array(
+            DType::Float32,
+            &[rows, layers, hidden],
+            state,
+            in_numbers.then_some(f64::from),
+        );
+        Ok(ActResponse {
+            actions: [(path.clone(), actions)].into(),
+            values,
+            log_probs,
+            state: Some(state),
+            version: Some(version.into()),
+        })
+    }
+}
+
+/// S and H.
+pub fn state_shape(config: &Config) -> [usize; 2] {
+    [config.network.state_rows(), config.network.hidden]
+}
+
+fn row_bytes(spaces: &Spaces, config: &Config) -> usize {
+    let leaves = spaces.observation().leaves().iter().map(|(_, leaf)| leaf.bytes());
+    leaves.sum::<usize>() + state_shape(config).iter().product::<usize>() * size_of::<f32>()
+}
+
+fn check(request: ActRequest, spaces: &Spaces, config: &Config) -> Result<Question, WireError> {
+    let schema = spaces.observation();
+    let mut arrays = BTreeMap::new();
+    for (path, array) in request.observations {
+        if !schema.leaves().iter().any(|(known, _)| *known == path) {
+            let nearest = troupe_common::nearest(
+                &label(&path),
+                schema.leaves().iter().map(|(path, _)| &**path),
+            );
+            let nearest = nearest.expect("a schema has leaves");
+            let problem =
+                format!("there is no path `{}`; the nearest is `{nearest}`", label(&path));
+            return Err(WireError::Invalid(problem));
+        }
+        arrays.insert(path.clone(), decode_array(&path, array)?);
+    }
+    // A lone observation that lacks its first axis is then compared with a batch of one.
+    let (first_path, first_leaf) = &schema.leaves()[0];
+    let first = arrays.get(first_path).filter(|array| array.shape.len() > first_leaf.shape().len());
+    let rows = first.map_or(1, |array| array.shape[0]);
+    let leaves = schema.arrange(&arrays, &[rows])?;
+    let most = MAX_ENVS_PER_ACTOR.min(MAX_CALL_BYTES / row_bytes(spaces, config));
+    if !(1..=most).contains(&rows) {
+        let problem = format!("`{first_path}` has {rows} rows, and a call may have 1 to {most}");
+        return Err(WireError::Invalid(problem));
+    }
+    for ((path, leaf), data) in schema.leaves().iter().zip(&leaves) {
+        check_values(path, leaf, data)?;
+    }
+
+    let shape = [&[rows], &state_shape(config)[..]].concat();
+    let state = match request.state {
+        Some(state) => check_state(decode_array(STATE, state)?, shape)?,
+        None => vec![0.0; shape.iter().product()],
+    };
+    let choice =
+        if request.sample { Choice::Sampled { seed: request.seed } } else { Choice::Greedy };
+    Ok(Question { rows, leaves, state, choice })
+}
+
+fn check_state(state: Array, shape: Vec<usize>) -> Result<Vec<f32>, WireError> {
+    if state.dtype != DType::Float32 || state.shape != shape {
+        let found = format!("{} {:?}", state.dtype.name(), state.shape);
+        let expected = format!("float32 {shape:?}");
+        return Err(SchemaError::Mismatch { path: STATE.to_owned(), found, expected }.into());
+    }
+    check_values(
+        STATE,
+        &Leaf::Box { dtype: state.dtype, shape, low: None, high: None },
+        &state.data,
+    )?;
+    Ok(bytemuck::pod_collect_to_vec(&state.data))
+}
+
+fn check_values(path: &str, leaf: &Leaf, data: &[u8]) -> Result<(), WireError> {
+    let Some(value) = leaf.find_invalid(data) else { return Ok(()) };
+    Err(WireError::Invalid(format!("`{path}` holds {value}, which is no usable value of {leaf}")))
+}
