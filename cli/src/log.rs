@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use indicatif::ProgressBar;
 use tracing::Level;
 use tracing_subscriber::fmt::format::debug_fn;
-use troupe_common::wire::printable;
+use troupe_common::wire::{printable, printable_json};
 
 use crate::args::{Log, LogFormat};
 
@@ -62,7 +62,9 @@ struct AboveBar(ProgressBar);
 
 impl Write for AboveBar {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
+        // Text lines have nothing left to escape.
+        let text = printable_json(&String::from_utf8_lossy(line));
+        self.0.suspend(|| io::stderr().write_all(text.as_bytes())).map(|()| line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

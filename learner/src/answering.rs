@@ -1,8 +1,9 @@
-//! The thread behind `Act`. It has its own copy of the network, so training never waits for it.
+//! The network behind `Act`. It is a copy of its own, so training never waits for it.
 
-use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rand::SeedableRng;
@@ -11,44 +12,34 @@ use tonic::Status;
 use troupe_common::rollout::Version;
 use troupe_policy::{Policy, Rng, categorical, host, runtime};
 use troupe_query::Board;
-use troupe_query::act::{Answer, Choice, Job, Question};
+use troupe_query::act::{Answer, Choice, Job, Question, Shortcut};
 
 /// In one pass of the network, which bounds the memory that any call can take.
 const MAX_ROWS: usize = 1024;
+/// Handing a call to another thread and back takes about 100 µs, which is ten times what a small
+/// network needs. So a call that should take less than this is answered on the runtime's thread.
+const SHORTCUT_TIME: Duration = Duration::from_micros(500);
 
-/// The thread ends when the jobs do.
-pub fn start(
-    board: Arc<Board>,
-    jobs: Receiver<Job>,
-    device: Device,
-    threads: usize,
-) -> Result<JoinHandle<()>> {
-    let rng = Rng::seed_from_u64(getrandom::u64()?);
-    Ok(std::thread::Builder::new().name("act".into()).spawn(move || {
-        runtime::configure(threads);
-        let mut answerer = Answerer { board, device, policy: None, version: None, rng };
-        while let Ok(first) = jobs.recv() {
-            // Nobody waits for company: a batch is whoever came during the last one.
-            let (mut rows, mut batch) = (first.question.rows, vec![first]);
-            while rows < MAX_ROWS
-                && let Ok(job) = jobs.try_recv()
-            {
-                rows += job.question.rows;
-                batch.push(job);
-            }
-            batch.retain(|job| !job.reply.is_closed());
-            answerer.answer(batch);
-        }
-    })?)
+thread_local! {
+    /// Is touched by each of the runtime's threads before it takes the shortcut.
+    static CONFIGURED: () = runtime::configure(1);
 }
 
-struct Answerer {
+pub struct Answerer {
+    network: Mutex<Network>,
+    device: Device,
+    threads: usize,
+}
+
+struct Network {
     board: Arc<Board>,
     device: Device,
     /// Built on the first call, and loaded only when asked, so a run that nobody asks pays nothing.
     policy: Option<Policy>,
     version: Option<Version>,
     rng: Rng,
+    /// Its rows, and how long it took.
+    last_pass: Option<(usize, Duration)>,
 }
 
 /// For the rows of several questions, one after another.
@@ -61,20 +52,64 @@ struct Outputs {
 }
 
 impl Answerer {
-    fn answer(&mut self, batch: Vec<Job>) {
-        let questions: Vec<_> = batch.iter().map(|job| &job.question).collect();
-        let outputs = self.load().map(|(policy, version)| (run(policy, &questions), version));
-        let mut first_row = 0;
-        for Job { question, reply, .. } in batch {
-            let answer = match &outputs {
-                Ok((outputs, version)) => {
-                    Ok(Answer { version: *version, ..self.choose(&question, outputs, first_row) })
+    pub fn new(board: Arc<Board>, device: Device, threads: usize) -> Result<Arc<Self>> {
+        let rng = Rng::seed_from_u64(getrandom::u64()?);
+        let network = Network { board, device, policy: None, version: None, rng, last_pass: None };
+        Ok(Arc::new(Self { network: Mutex::new(network), device, threads }))
+    }
+
+    pub fn shortcut(self: Arc<Self>) -> Shortcut {
+        Box::new(move |question| {
+            let mut network = self.network.try_lock().ok()?;
+            let (rows, took) = network.last_pass?;
+            let is_quick = took * question.rows.div_ceil(rows) as u32 <= SHORTCUT_TIME;
+            if !is_quick || self.device != Device::Cpu || self.threads > 1 {
+                return None;
+            }
+            CONFIGURED.with(|()| network.answer(&[question]).pop())
+        })
+    }
+
+    /// The thread ends when the jobs do.
+    pub fn start(self: Arc<Self>, jobs: Receiver<Job>) -> Result<JoinHandle<()>> {
+        Ok(std::thread::Builder::new().name("act".into()).spawn(move || {
+            runtime::configure(self.threads);
+            while let Ok(first) = jobs.recv() {
+                let mut network = self.network.lock().expect("a panic ends the process");
+                // Nobody waits for company: a batch is whoever came during the last one.
+                let (mut rows, mut batch) = (first.question.rows, vec![first]);
+                while rows < MAX_ROWS
+                    && let Ok(job) = jobs.try_recv()
+                {
+                    rows += job.question.rows;
+                    batch.push(job);
                 }
-                Err(error) => Err(Status::internal(error.to_string())),
-            };
+                batch.retain(|job| !job.reply.is_closed());
+                let answers =
+                    network.answer(&Vec::from_iter(batch.iter().map(|job| &job.question)));
+                drop(network);
+                for (job, answer) in batch.into_iter().zip(answers) {
+                    let _ = job.reply.send(answer);
+                }
+            }
+        })?)
+    }
+}
+
+impl Network {
+    fn answer(&mut self, questions: &[&Question]) -> Vec<Result<Answer, Status>> {
+        let (began, mut first_row) = (Instant::now(), 0);
+        let outputs = self.load().map(|(policy, version)| (run(policy, questions), version));
+        let answer = |question: &&Question| {
+            let (outputs, version) =
+                outputs.as_ref().map_err(|error| Status::internal(error.to_string()))?;
+            let answer = self.choose(question, outputs, first_row);
             first_row += question.rows;
-            let _ = reply.send(answer);
-        }
+            Ok(Answer { version: *version, ..answer })
+        };
+        let answers = questions.iter().map(answer).collect();
+        self.last_pass = (first_row > 0).then(|| (first_row, began.elapsed()));
+        answers
     }
 
     fn load(&mut self) -> Result<(&mut Policy, Version)> {

@@ -46,7 +46,7 @@ pub fn without_backtrace(message: &str) -> &str {
 }
 
 /// Gives the calling thread's tensor work `threads` threads, itself included. Each thread that has
-/// such work calls it once, and no two at the same time.
+/// such work calls it once. Two that ask for different numbers must not do so at the same time.
 pub fn configure(threads: usize) {
     tch::set_num_threads(threads as i32);
     // A thread takes up the latest number on first use, which must not be another thread's.

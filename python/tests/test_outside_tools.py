@@ -151,7 +151,7 @@ def test_odd_names_stay_text_in_status_and_in_logs(sandbox):
         actor = sandbox.actor(f"--name={ACTOR}", f"--log-format={log_format}")
         wait_for(lambda: sandbox.status("run", "--json")["bottleneck"])
         page, report = sandbox.status("run"), sandbox.status("run", "--json")
-        assert_is_plain(page)
+        assert_is_plain(page + sandbox.start("troupe", "status", "run", "--json").stdout.read())
         assert all(
             shown in page for shown in ('say "hi"', r"two\nlines", r"\u{1b}[31mred", SHOWN_ACTOR)
         )

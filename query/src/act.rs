@@ -47,6 +47,9 @@ pub struct Answer {
     pub state: Vec<f32>,
 }
 
+/// Answers on the caller's own thread, if that can be done in next to no time.
+pub type Shortcut = Box<dyn Fn(&Question) -> Option<Result<Answer, Status>> + Send + Sync>;
+
 /// For the thread that owns the network.
 pub struct Job {
     pub question: Question,
@@ -58,12 +61,13 @@ pub struct Job {
 pub(crate) struct Queue {
     jobs: SyncSender<Job>,
     bytes: Arc<Semaphore>,
+    shortcut: Shortcut,
 }
 
 impl Queue {
-    pub fn new() -> (Self, Receiver<Job>) {
+    pub fn new(shortcut: Shortcut) -> (Self, Receiver<Job>) {
         let (jobs, receiver) = sync_channel(MAX_WAITING_CALLS);
-        (Self { jobs, bytes: Arc::new(Semaphore::new(MAX_WAITING_BYTES)) }, receiver)
+        (Self { jobs, bytes: Arc::new(Semaphore::new(MAX_WAITING_BYTES)), shortcut }, receiver)
     }
 
     pub async fn ask(
@@ -77,19 +81,11 @@ impl Queue {
         let question = check(request, spaces, config)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let rows = question.rows;
-
-        let overloaded = || Status::resource_exhausted("too many calls of Act are waiting");
-        let exiting = || Status::unavailable("it is exiting");
-        let bytes = (rows * row_bytes(spaces, config)) as u32;
-        let _room = self.bytes.clone().try_acquire_many_owned(bytes).map_err(|_| overloaded())?;
-        let (reply, answer) = oneshot::channel();
-        self.jobs.try_send(Job { question, reply, _room }).map_err(|error| match error {
-            TrySendError::Full(_) => overloaded(),
-            TrySendError::Disconnected(_) => exiting(),
-        })?;
-        let Answer { version, actions, log_probs, values, state } =
-            answer.await.map_err(|_| exiting())??;
-
+        let Answer { version, actions, log_probs, values, state } = match (self.shortcut)(&question)
+        {
+            Some(answer) => answer?,
+            None => self.wait_in_line(question, rows * row_bytes(spaces, config)).await?,
+        };
         if !log_probs.iter().chain(&values).chain(&state).fold(true, |all, x| all & x.is_finite()) {
             return Err(Status::invalid_argument(
                 "`observation` or `state` holds values so large that the network overflows",
@@ -113,6 +109,19 @@ impl Queue {
             state: Some(state),
             version: Some(version.into()),
         })
+    }
+
+    async fn wait_in_line(&self, question: Question, bytes: usize) -> Result<Answer, Status> {
+        let overloaded = || Status::resource_exhausted("too many calls of Act are waiting");
+        let exiting = || Status::unavailable("it is exiting");
+        let _room =
+            self.bytes.clone().try_acquire_many_owned(bytes as u32).map_err(|_| overloaded())?;
+        let (reply, answer) = oneshot::channel();
+        self.jobs.try_send(Job { question, reply, _room }).map_err(|error| match error {
+            TrySendError::Full(_) => overloaded(),
+            TrySendError::Disconnected(_) => exiting(),
+        })?;
+        answer.await.map_err(|_| exiting())?
     }
 }
 

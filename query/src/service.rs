@@ -10,7 +10,7 @@ use tonic::{Request, Response, Status};
 use troupe_proto::v1::query_server::Query;
 use troupe_proto::v1::{self as proto};
 
-use crate::act::{Job, Queue};
+use crate::act::{Job, Queue, Shortcut};
 use crate::reports::{encode_metrics, weights_chunks};
 use crate::{Board, Model};
 
@@ -24,8 +24,8 @@ pub struct Service {
 
 impl Service {
     /// Whoever owns the network is to answer the jobs. They end when the service is dropped.
-    pub fn new(board: Arc<Board>) -> (Self, Receiver<Job>) {
-        let (queue, jobs) = Queue::new();
+    pub fn new(board: Arc<Board>, shortcut: Shortcut) -> (Self, Receiver<Job>) {
+        let (queue, jobs) = Queue::new(shortcut);
         (Self { board, queue }, jobs)
     }
 

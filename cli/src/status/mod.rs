@@ -14,6 +14,7 @@ use tokio_stream::StreamExt;
 use tonic::Code;
 use troupe_common::dial::{Destination, DialError, Trust};
 use troupe_common::token::{READ_TOKEN_VARIABLE, TOKEN_VARIABLE, Token};
+use troupe_common::wire::{printable, printable_json};
 use troupe_proto::v1::get_status_response::State;
 use troupe_proto::v1::query_client::QueryClient;
 use troupe_proto::v1::{ActorStatus, GetStatusResponse, SceneStatus};
@@ -50,7 +51,7 @@ pub fn show(args: &Status) -> Result<ExitCode> {
             },
         };
         let page = match args.json {
-            true => format!("{}\n", json::render(&report)),
+            true => printable_json(&format!("{}\n", json::render(&report))),
             false if !args.watch => text::render(&report)?,
             false if std::io::stdout().is_terminal() => {
                 CLEAR_SCREEN.to_owned() + &text::render(&report)?
@@ -115,7 +116,9 @@ async fn ask(address: &str, args: &Status) -> Result<Result<Report, String>> {
         Ok(Err(DialError::Hopeless(cause))) => Err(anyhow!(cause)),
         Ok(Err(DialError::Unreachable(cause))) => Ok(Err(cause)),
         Ok(Err(DialError::Failed(status))) => match status.code() {
-            Code::Unauthenticated => bail!("the learner refused this call: {}", status.message()),
+            Code::Unauthenticated => {
+                bail!("the learner refused this call: {}", printable(status.message()))
+            }
             Code::Unimplemented => Ok(Err("that server is not Troupe's".to_owned())),
             _ if args.tls_ca.is_some() => Ok(Err("the connection broke".to_owned())),
             _ => Ok(Err("the connection broke; one that serves TLS needs `--tls-ca`".to_owned())),

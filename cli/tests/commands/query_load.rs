@@ -120,14 +120,14 @@ fn clients_that_stop_reading_cost_training_nothing() {
             })
         };
         let _unread: Vec<_> = (0..clients).map(stall).collect();
-        sleep(Duration::from_millis(500));
+        sleep(Duration::from_millis(200));
         let before = sandbox.metrics().pop().unwrap();
-        sleep(Duration::from_secs(2));
+        sleep(Duration::from_millis(600));
         let after = sandbox.metrics().pop().unwrap();
         let change = |key| number(&after, key) - number(&before, key);
         change("step") / change("seconds")
     };
-    let kept = median((0..11).map(|_| speed_with(50) / speed_with(0)).collect());
+    let kept = median((0..41).map(|_| speed_with(50) / speed_with(0)).collect());
     println!("50 clients that read nothing: {:.1}% of the throughput", 100.0 * kept);
     assert!(kept > 0.95);
 }

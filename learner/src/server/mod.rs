@@ -24,7 +24,7 @@ use troupe_query::Board;
 pub use self::access::{Access, TlsFiles};
 pub use self::control::{Action, Command};
 pub use self::hub::{Closing, Hub, Work};
-use crate::answering;
+use crate::answering::Answerer;
 use crate::fleet::TICK;
 
 /// On one connection. It is more than `Act` lets wait, so that a caller hears of an overload.
@@ -66,7 +66,8 @@ impl Server {
         let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?)
             .with_nodelay(Some(true));
         let (health, limits) = (HealthReporter::new(), board.config.limits);
-        let (query, jobs) = troupe_query::Service::new(board.clone());
+        let answerer = Answerer::new(board.clone(), device, threads)?;
+        let (query, jobs) = troupe_query::Service::new(board.clone(), answerer.clone().shortcut());
         let routes = routes::assemble(
             access,
             &health,
@@ -93,7 +94,7 @@ impl Server {
         if let Some((hub, abort)) = hub {
             runtime.spawn(keep_time(hub, health.clone(), limits.update_seconds, abort));
         }
-        let answering = answering::start(board.clone(), jobs, device, threads)?;
+        let answering = answerer.start(jobs)?;
         Ok(Self { board, health, shutdown, serving, runtime, answering })
     }
 

@@ -13,12 +13,19 @@ pub fn join(parts: &[Part<Arc<Rollout>>]) -> Rollout {
     let mut envs = 0;
     let mut episodes = Vec::new();
     for Part { rollout, envs: range } in parts {
-        let own = rollout.episodes.iter().filter(|episode| range.contains(&episode.env));
-        episodes.extend(
-            own.map(|episode| Episode { env: envs + episode.env - range.start, ..episode.clone() }),
-        );
+        let mut searched = vec![0; rollout.envs];
+        for episode in rollout.episodes.iter().filter(|episode| range.contains(&episode.env)) {
+            let ends =
+                |step: &usize| rollout.outcomes[step * rollout.envs + episode.env].ends_episode();
+            let end = (searched[episode.env]..steps).find(ends).unwrap_or(steps);
+            searched[episode.env] = end + 1;
+            let env = envs + episode.env - range.start;
+            episodes.push((end, Episode { env, ..episode.clone() }));
+        }
         envs += range.len();
     }
+    // By their last steps, or "the last 100" would be those of whichever actor comes last.
+    episodes.sort_by_key(|&(end, _)| end);
     Rollout {
         version: parts.iter().map(|part| part.rollout.version).min().unwrap_or(first.version),
         envs,
@@ -35,7 +42,7 @@ pub fn join(parts: &[Part<Arc<Rollout>>]) -> Rollout {
         outcomes: column(parts, steps, |rollout| &rollout.outcomes),
         episode_ids: column(parts, steps, |rollout| &rollout.episode_ids),
         scene_ids: column(parts, steps, |rollout| &rollout.scene_ids),
-        episodes,
+        episodes: episodes.into_iter().map(|(_, episode)| episode).collect(),
         // The fleet has counted them.
         invalid: Default::default(),
     }

@@ -192,3 +192,17 @@ fn a_batch_joins_the_chosen_sequences_with_their_episodes() {
     let episodes: Vec<_> = joined.episodes.iter().map(|e| (e.env, e.reward)).collect();
     assert_eq!(episodes, [(0, 3.0), (1, 0.0), (2, 1.0)]);
 }
+
+#[test]
+fn a_batchs_episodes_are_in_the_order_of_their_ending_whichever_actor_had_them() {
+    let part = |ends: [usize; 2]| {
+        let mut rollout = random_batch(0);
+        for end in ends {
+            rollout.outcomes[end * ENVS] = Outcome::Terminated;
+            rollout.episodes.push(Episode { reward: end as f64, ..Default::default() });
+        }
+        Part { rollout: Arc::new(rollout), envs: 0..ENVS }
+    };
+    let episodes = batch::join(&[part([1, 5]), part([0, 3])]).episodes;
+    assert!(episodes.iter().map(|episode| episode.reward).eq([0.0, 1.0, 3.0, 5.0]));
+}

@@ -19,6 +19,7 @@ use troupe_cli::process::{self, StopSignal};
 use troupe_cli::{args, config, cores, engine};
 use troupe_common::dial::Destination;
 use troupe_common::token::{READ_TOKEN_VARIABLE, TOKEN_VARIABLE, Token};
+use troupe_common::wire::printable_json;
 use troupe_learner::{Access, ServeOptions, TlsFiles};
 use troupe_policy::runtime;
 
@@ -80,7 +81,7 @@ fn learn(args: args::Learner) -> Result<ExitCode> {
     let summary = troupe_learner::run(&options, stop, &mut |board| progress.show(board));
     progress.finish();
     let summary = summary?;
-    writeln!(std::io::stdout(), "{}", serde_json::to_string(&summary)?)?;
+    writeln!(std::io::stdout(), "{}", printable_json(&serde_json::to_string(&summary)?))?;
     Ok(signal.exit_code().filter(|_| !summary.finished).unwrap_or(ExitCode::SUCCESS))
 }
 
