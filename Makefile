@@ -6,7 +6,7 @@ export REFERENCE_DIR ?= reference
 DEVICE ?= auto
 PYTHON_SOURCE := python bench scripts
 
-.PHONY: build setup demo test reference lint learning load bench gpu-check
+.PHONY: build setup demo wheel test test-install test-compose test-clusters reference lint learning load bench gpu-check
 
 build: setup
 	cargo build $(CARGO_FLAGS) --bins --examples
@@ -18,10 +18,25 @@ demo: build
 	target/release/troupe train cartpole-memory --python .venv/bin/python \
 		--run-dir "runs/demo-$$(date +%Y%m%d-%H%M%S)"
 
+wheel: setup
+	rm -rf dist
+	.venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+
 test: build
-	@scripts/test-tools.sh
+	@scripts/test-tools.sh grpcurl promtool
 	cargo test $(CARGO_FLAGS)
 	.venv/bin/pytest -q
+
+test-install: wheel
+	.venv/bin/pytest -q deploy/tests/test_install.py $(ARGS)
+
+test-compose: build
+	@scripts/test-tools.sh docker-compose
+	.venv/bin/pytest -q deploy/tests/test_compose.py $(ARGS)
+
+test-clusters: build
+	@scripts/test-tools.sh etcd kubectl kube-apiserver kube-controller-manager
+	.venv/bin/pytest -q deploy/tests/test_kubernetes.py deploy/tests/test_slurm.py $(ARGS)
 
 reference: setup
 	TROUPE_REFERENCE_DIR="$$(realpath -e -- "$$REFERENCE_DIR")" \

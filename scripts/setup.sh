@@ -26,7 +26,11 @@ install() {
 # Kept off the envs' import path, where a torch without its dependencies would only break imports.
 once torch install --target .venv/libtorch --upgrade --no-compile $dependencies -r requirements/torch.txt
 once envs install -r requirements/envs.txt
-once client install -r requirements/client.txt --editable .
+once client install -r requirements/client.txt
+# Not through pip, which would then want a whole torch in here.
+for packages in .venv/lib/python3*/site-packages; do
+    echo "$PWD/python" >"$packages/troupe.pth"
+done
 for extra in "$@"; do
     once "$extra" install -r "requirements/$extra.txt"
 done

@@ -273,7 +273,7 @@ async fn persist(
         if cause == BROKEN && destination.authority.is_none() {
             cause += "; a learner that serves TLS needs `--tls-ca`";
         }
-        Err(Parting::Refused(anyhow!(
+        Err(Parting::Lost(format!(
             "no learner at {address} for {patience:?}, which is `--give-up-after`: {cause}"
         )))
     })

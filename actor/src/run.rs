@@ -38,6 +38,8 @@ pub struct Options {
 pub enum Ending {
     /// By the learner's word, or by `interrupt`.
     Stopped,
+    /// It has given up looking for a learner.
+    Alone(String),
     /// The learner knows of this too, unless it has gone itself.
     Failed(anyhow::Error),
 }
@@ -71,9 +73,11 @@ pub fn run(options: &Options, interrupt: &Interrupt) -> Result<Ending> {
         let link = match Link::join(&network, options, &hello, &belongings.meter, interrupt) {
             Ok(link) => link,
             Err(Parting::Refused(error)) => return Err(error),
-            Err(_) => return Ok(Ending::Stopped),
+            Err(Parting::Lost(cause)) => return Ok(Ending::Alone(cause)),
+            Err(Parting::Done) => return Ok(Ending::Stopped),
         };
-        tracing::info!("joined the learner at {}", options.learner.address);
+        let Options { learner, cores, .. } = options;
+        tracing::info!(cores, "joined the learner at {}, with {cores} core(s)", learner.address);
 
         if let Err(error) = belongings.work(&link, options, interrupt)
             && !interrupt.is_set()

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, ValueEnum};
+use clap_complete::Shell;
 use tracing::Level;
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::DeviceChoice;
@@ -20,6 +21,8 @@ pub enum Troupe {
     Status(Status),
     /// Serve a stored run's policy and results over gRPC, with no simulator
     Serve(Serve),
+    /// Print a shell's completions for troupe, troupe-learner and troupe-actor
+    Completions { shell: Shell },
 }
 
 #[derive(Args)]
@@ -35,7 +38,7 @@ pub struct Train {
     )]
     pub listen: String,
     /// Cores to divide between the learner and the actors [default: all]
-    #[arg(long, value_name = "N", value_parser = count(4096))]
+    #[arg(long, value_name = "N", value_parser = cores)]
     pub cores: Option<usize>,
     #[command(flatten)]
     pub paths: HostPaths,
@@ -63,7 +66,7 @@ pub struct Status {
     #[arg(long)]
     pub json: bool,
     /// A file with either token [default: the one in TROUPE_READ_TOKEN or TROUPE_TOKEN, if any]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "TROUPE_TOKEN_FILE")]
     pub token_file: Option<PathBuf>,
     /// Connect by TLS, and trust this PEM certificate
     #[arg(long, value_name = "FILE")]
@@ -81,7 +84,7 @@ pub struct Serve {
     #[arg(long, value_name = "D", default_value = "cpu")]
     pub device: DeviceChoice,
     /// Threads to compute with
-    #[arg(long, value_name = "N", default_value = "1", value_parser = count(4096))]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = cores)]
     pub cores: usize,
     #[command(flatten)]
     pub tokens: Tokens,
@@ -120,7 +123,7 @@ pub enum LogFormat {
 #[derive(Args)]
 pub struct Tokens {
     /// A file with the token that allows everything [default: the token in TROUPE_TOKEN, if any]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "TROUPE_TOKEN_FILE")]
     pub token_file: Option<PathBuf>,
     /// A file with a token that can change nothing [default: the one in TROUPE_READ_TOKEN, if any]
     #[arg(long, value_name = "FILE")]
@@ -141,7 +144,7 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct HostPaths {
-    /// The Python that runs the envs [default: python3 if it has Gymnasium, else Troupe's own]
+    /// The Python that runs the envs [default: that of Troupe's own environment, or python3]
     #[arg(long, value_name = "PATH")]
     pub python: Option<PathBuf>,
     /// A folder that is searched first for the env's modules, and given to its factory
@@ -158,8 +161,8 @@ pub struct Learner {
     /// Where actors and clients connect. Any address but loopback needs a token
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS)]
     pub listen: String,
-    /// Threads to compute with [default: half of the cores]
-    #[arg(long, value_name = "N", value_parser = count(4096))]
+    /// Threads to compute with, or "all" [default: half of the cores]
+    #[arg(long, value_name = "N", value_parser = cores)]
     pub cores: Option<usize>,
     #[command(flatten)]
     pub tokens: Tokens,
@@ -187,8 +190,8 @@ pub struct Actor {
     /// How many envs to run [default: the config's fleet.envs]
     #[arg(long, value_name = "N", value_parser = count(MAX_ENVS_PER_ACTOR as u64))]
     pub envs: Option<usize>,
-    /// Cores to use: one for inference, and a worker for each other [default: half]
-    #[arg(long, value_name = "N", value_parser = count(4096))]
+    /// Cores to use, or "all": one for inference, and a worker for each other [default: half]
+    #[arg(long, value_name = "N", value_parser = cores)]
     pub cores: Option<usize>,
     /// Where inference runs: auto, cpu or cuda:N [default: the config's fleet.device]
     #[arg(long, value_name = "D")]
@@ -199,7 +202,7 @@ pub struct Actor {
     #[command(flatten)]
     pub paths: HostPaths,
     /// A file with the learner's token [default: the token in TROUPE_TOKEN, if any]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "TROUPE_TOKEN_FILE")]
     pub token_file: Option<PathBuf>,
     /// Connect by TLS, and trust this PEM certificate
     #[arg(long, value_name = "FILE")]
@@ -207,6 +210,9 @@ pub struct Actor {
     /// Exit with an error after this long without a learner
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = count(1 << 30))]
     pub give_up_after: usize,
+    /// Exit with 0 on giving up, so that a restart policy lets the actor rest
+    #[arg(long)]
+    pub rest_if_alone: bool,
     /// What the learner's log calls this actor [default: HOST/PID]
     #[arg(long)]
     pub name: Option<String>,
@@ -219,6 +225,12 @@ pub struct Actor {
 
 fn count(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
+}
+
+/// "all" follows a container's or a job's limit.
+fn cores(text: &str) -> Result<usize, &'static str> {
+    let count = if text == "all" { Some(crate::cores::available()) } else { text.parse().ok() };
+    count.filter(|count| (1..=4096).contains(count)).ok_or("give 1 to 4096, or \"all\"")
 }
 
 fn folder(text: &str) -> std::io::Result<PathBuf> {

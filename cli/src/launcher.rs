@@ -17,7 +17,7 @@ use troupe_store::{Address, RunDir};
 use crate::args::Train;
 use crate::cores::{self, ActorShare};
 use crate::process::{self, StopSignal};
-use crate::{config, engine};
+use crate::{config, engine, installation};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Longer than an actor gives its envs to close.
@@ -32,7 +32,7 @@ struct Process(Child);
 
 impl Process {
     fn spawn(name: &str, configure: impl FnOnce(&mut Command)) -> Result<Self> {
-        let mut command = Command::new(engine::sibling(name)?);
+        let mut command = Command::new(installation::sibling(name)?);
         command.stdin(Stdio::null()).arg(format!("--launcher={}", std::process::id()));
         configure(&mut command);
         command.spawn().map(Self).with_context(|| format!("cannot start {name}"))
@@ -63,7 +63,7 @@ pub fn train(args: &Train) -> Result<ExitCode> {
     if let Some(folder) = &config.env.path {
         ensure!(folder.is_dir(), "`env.path`: there is no folder {}", folder.display());
     }
-    engine::find_libtorch()?;
+    engine::library_path()?;
     let cores = args.cores.unwrap_or_else(cores::available);
     let division = cores::divide(cores, &config.fleet, config.device.gpu_index().is_some());
     let signalled = Arc::new(AtomicBool::new(false));

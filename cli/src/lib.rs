@@ -8,6 +8,7 @@ pub mod args;
 pub mod config;
 pub mod cores;
 pub mod engine;
+pub mod installation;
 pub mod launcher;
 pub mod log;
 pub mod process;

@@ -1,40 +1,18 @@
 """Real learners, actors and clients, all on loopback."""
 
 import json
-import os
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
+from support import BINARIES, wait_for
 
 import troupe
 
-ROOT = Path(__file__).resolve().parents[2]
-BINARIES = ROOT / "target/release"
 FULL, READ = "full-0123456789abcdef", "read-0123456789abcdef"
 ENDLESS = "steps = 1e12\nenv.id = 'troupe:CartPole'\n"
 ROOMS = "steps = 1e12\nenv.factory = 'rooms:Rooms'\nfleet.envs = 5\nppo.batch = 10\n"
-
-
-def wait_for(attempt, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := attempt()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
-    return result
-
-
-def find_tool(name):
-    path = shutil.which(
-        name, path=os.pathsep.join([str(ROOT / ".venv/tools/bin"), *os.get_exec_path()])
-    )
-    if path is None:
-        (pytest.fail if "TROUPE_TEST_ALL_TOOLS" in os.environ else pytest.skip)(
-            f"there is no {name}"
-        )
-    return path
 
 
 class Sandbox:
@@ -112,7 +90,7 @@ def summary_of(process, status=0):
 
 @pytest.fixture(autouse=True)
 def no_ambient_settings(monkeypatch):
-    for name in ("TOKEN", "READ_TOKEN", "LOG_FORMAT", "LOG_LEVEL"):
+    for name in ("TOKEN", "TOKEN_FILE", "READ_TOKEN", "LOG_FORMAT", "LOG_LEVEL"):
         monkeypatch.delenv(f"TROUPE_{name}", raising=False)
 
 

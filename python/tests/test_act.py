@@ -9,7 +9,8 @@ import grpc
 import gymnasium
 import numpy as np
 import pytest
-from conftest import ENDLESS, ROOMS, ROOT, wait_for
+from conftest import ENDLESS, ROOMS
+from support import ROOT, wait_for
 
 import troupe
 
@@ -114,6 +115,10 @@ def test_train_takes_any_text_and_raises_the_cause_of_a_failure(sandbox, monkeyp
         for wait in (True, False):
             with pytest.raises(troupe.TroupeError, match=message):
                 troupe.train(config, "run", wait=wait)
+
+    (sandbox.folder / "killer.py").write_text("import os\nos.kill(os.getppid(), 9)")
+    with pytest.raises(troupe.TroupeError, match="actor local-0 ended"):
+        troupe.train({"env.factory": "killer:make"}, "run", cores=2)
 
     env = {"factory": "rooms:Rooms", "scenes": ['say "hi"', "two\nlines"], "kwargs": {"delay": 0.0}}
     with troupe.train({"env": env}, "run", overrides={"steps": 1e12}, cores=2, wait=False) as run:

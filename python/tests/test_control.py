@@ -1,10 +1,13 @@
 """Saving, pausing and stopping, and who may."""
 
+import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from conftest import ENDLESS, FULL, READ, ROOMS, summary_of, wait_for
+from conftest import ENDLESS, FULL, READ, ROOMS, summary_of
+from support import wait_for
 
 import troupe
 
@@ -34,7 +37,7 @@ def test_a_pause_stops_the_steps_and_the_clock_and_loses_no_rollout(sandbox):
 
 def test_pausing_changes_no_bit_of_a_run_in_lockstep(sandbox, tmp_path):
     config = {
-        "steps": 60_000,
+        "steps": 400_000,
         "env.id": "troupe:CartPole",
         "fleet": {"lockstep": True, "actors": 1},
     }
@@ -102,3 +105,37 @@ def test_the_read_only_token_can_ask_and_cannot_command(sandbox, monkeypatch):
     sandbox.connect(token_file=sandbox.folder / "full").pause()
     monkeypatch.setenv("TROUPE_READ_TOKEN", READ)
     assert sandbox.connect().status().state == "paused"
+
+
+def test_a_server_that_takes_the_learners_port_is_not_shown_the_token(sandbox):
+    learner = sandbox.learner(ENDLESS, "--token-file=full")
+    client, seen = sandbox.connect(token=FULL), []
+    client.status()
+    learner.kill()
+    learner.wait()
+
+    class Listener(grpc.GenericRpcHandler):
+        def service(self, details):
+            seen.append(details.invocation_metadata)
+
+    server = grpc.server(ThreadPoolExecutor(1), [Listener()])
+    server.add_insecure_port(sandbox.address)
+    time.sleep(0.3)
+    server.start()
+    while len(seen) < 3:
+        with pytest.raises(troupe.TroupeError):
+            client.status()
+    server.stop(None)
+    assert FULL not in repr(seen)
+
+
+def test_threads_may_share_a_new_client_and_a_frozen_learner_times_out(sandbox):
+    learner = sandbox.learner(ENDLESS)
+    with ThreadPoolExecutor(8) as pool:
+        for client in (sandbox.connect() for _ in range(10)):
+            assert {s.state for s in pool.map(troupe.Client.status, [client] * 8)} == {"waiting"}
+    client = sandbox.connect(timeout=2)
+    learner.send_signal(signal.SIGSTOP)
+    for ask in (client.status, lambda: sandbox.connect(timeout=0.5)):
+        with pytest.raises(troupe.TroupeError):
+            ask()

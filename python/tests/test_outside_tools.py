@@ -7,8 +7,9 @@ import urllib.error
 import urllib.request
 
 import pytest
-from conftest import ENDLESS, READ, ROOMS, find_tool, summary_of, wait_for
+from conftest import ENDLESS, READ, ROOMS, summary_of
 from rooms import NAMES
+from support import find_tool, wait_for
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 ACTOR = 'a "quoted\\"\nname\x1b[2J'
@@ -118,6 +119,13 @@ def test_tensorboard_reads_the_metrics_less_what_a_killed_learner_lost(sandbox):
     learner.kill()
     actor.kill()
     learner.wait()
+    # A second start saves further on, and then the run is put back to its first checkpoint.
+    learner, actor = sandbox.learner(ROOMS), sandbox.actor()
+    wait_for(lambda: sandbox.connect().status().metrics.step > 5000)
+    sandbox.connect().stop()
+    summary_of(learner)
+    for checkpoint in sorted((sandbox.run_dir / "checkpoints").iterdir())[1:]:
+        checkpoint.unlink()
     learner = sandbox.learner(ROOMS, "--set=steps=2000", "--set=output.metrics_seconds=0")
     sandbox.actor()
     summary_of(learner)

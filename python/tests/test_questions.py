@@ -6,8 +6,9 @@ import signal
 import grpc
 import numpy as np
 import pytest
-from conftest import ENDLESS, ROOMS, summary_of, wait_for
+from conftest import ENDLESS, ROOMS, summary_of
 from rooms import NAMES
+from support import wait_for
 
 import troupe
 from troupe.client.spaces import Box, Discrete
@@ -151,7 +152,11 @@ def test_a_client_that_stops_reading_holds_up_nobody(sandbox):
         unread = channel.unary_stream("/troupe.v1.Query/WatchMetrics")(b"")
         sandbox.actor()
         wait_for(lambda: client.status().metrics.update > 3000)
-        update = client.stop().update
-        # The learner kept no more for it than its bounds allow.
-        assert 256 <= sum(1 for _ in unread) < update - 1000
+        update = client.pause().update
+        # The learner has kept no more for it than its bounds allow, and the newest among them.
+        with grpc.insecure_channel(sandbox.address) as other:
+            last = next(other.unary_stream("/troupe.v1.Query/WatchMetrics")(b""))
+        count = next(count for count, line in enumerate(unread) if line == last)
+        assert 255 <= count < update - 1000
+    client.stop()
     summary_of(learner)

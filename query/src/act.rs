@@ -1,12 +1,11 @@
 //! `Act` up to the network: checking a call, queueing it, and wording the answer.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 
 use bytes::Bytes;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-use tonic::Status;
+use tokio::sync::oneshot;
+use tonic::{Response, Status};
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::Config;
 use troupe_common::rollout::Version;
@@ -15,10 +14,11 @@ use troupe_common::space::{Array, DType, Leaf};
 use troupe_common::wire::{WireError, decode_array, encode_array, label};
 use troupe_proto::v1::{ActRequest, ActResponse};
 
-/// Of one call's observations and states.
-pub const MAX_CALL_BYTES: usize = 128 << 20;
+use crate::admission::{Budget, MAX_CALL_BYTES, overloaded};
+
 const MAX_WAITING_CALLS: usize = 256;
-const MAX_WAITING_BYTES: usize = 2 * MAX_CALL_BYTES;
+/// An action, its log-probability and a value.
+const ANSWER_ROW_BYTES: usize = 16;
 pub(crate) const STATE: &str = "state";
 
 /// A call that fits the policy.
@@ -54,20 +54,18 @@ pub type Shortcut = Box<dyn Fn(&Question) -> Option<Result<Answer, Status>> + Se
 pub struct Job {
     pub question: Question,
     pub reply: oneshot::Sender<Result<Answer, Status>>,
-    /// Its share of the queue's bytes.
-    _room: OwnedSemaphorePermit,
 }
 
 pub(crate) struct Queue {
     jobs: SyncSender<Job>,
-    bytes: Arc<Semaphore>,
+    pub budget: Budget,
     shortcut: Shortcut,
 }
 
 impl Queue {
     pub fn new(shortcut: Shortcut) -> (Self, Receiver<Job>) {
         let (jobs, receiver) = sync_channel(MAX_WAITING_CALLS);
-        (Self { jobs, bytes: Arc::new(Semaphore::new(MAX_WAITING_BYTES)), shortcut }, receiver)
+        (Self { jobs, budget: Budget::default(), shortcut }, receiver)
     }
 
     pub async fn ask(
@@ -75,16 +73,18 @@ impl Queue {
         request: ActRequest,
         spaces: &Spaces,
         config: &Config,
-    ) -> Result<ActResponse, Status> {
+    ) -> Result<Response<ActResponse>, Status> {
         let arrays = request.observations.values().chain(&request.state);
         let in_numbers = arrays.into_iter().any(|array| !array.values.is_empty());
         let question = check(request, spaces, config)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let rows = question.rows;
+        let answer_bytes = size_of_val(&question.state[..]) + rows * ANSWER_ROW_BYTES;
+        let room = self.budget.take(if in_numbers { 2 * answer_bytes } else { answer_bytes })?;
         let Answer { version, actions, log_probs, values, state } = match (self.shortcut)(&question)
         {
             Some(answer) => answer?,
-            None => self.wait_in_line(question, rows * row_bytes(spaces, config)).await?,
+            None => self.wait_in_line(question).await?,
         };
         if !log_probs.iter().chain(&values).chain(&state).fold(true, |all, x| all & x.is_finite()) {
             return Err(Status::invalid_argument(
@@ -102,22 +102,21 @@ impl Queue {
             state,
             in_numbers.then_some(f64::from),
         );
-        Ok(ActResponse {
+        let mut response = Response::new(ActResponse {
             actions: [(path.clone(), actions)].into(),
             values,
             log_probs,
             state: Some(state),
             version: Some(version.into()),
-        })
+        });
+        response.extensions_mut().insert(room);
+        Ok(response)
     }
 
-    async fn wait_in_line(&self, question: Question, bytes: usize) -> Result<Answer, Status> {
-        let overloaded = || Status::resource_exhausted("too many calls of Act are waiting");
+    async fn wait_in_line(&self, question: Question) -> Result<Answer, Status> {
         let exiting = || Status::unavailable("it is exiting");
-        let _room =
-            self.bytes.clone().try_acquire_many_owned(bytes as u32).map_err(|_| overloaded())?;
         let (reply, answer) = oneshot::channel();
-        self.jobs.try_send(Job { question, reply, _room }).map_err(|error| match error {
+        self.jobs.try_send(Job { question, reply }).map_err(|error| match error {
             TrySendError::Full(_) => overloaded(),
             TrySendError::Disconnected(_) => exiting(),
         })?;

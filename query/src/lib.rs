@@ -2,6 +2,7 @@
 //! Prometheus and `troupe status` read it. Nothing here knows about tensors.
 
 pub mod act;
+pub mod admission;
 mod board;
 pub mod diagnosis;
 mod exposition;
@@ -10,4 +11,4 @@ mod service;
 pub mod survey;
 
 pub use board::{Board, Model};
-pub use service::Service;
+pub use service::{Reply, ResponseStream, Service};

@@ -1,6 +1,5 @@
 //! What is on a board, as the messages of `query.proto`.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use troupe_common::config::EnvConfig;
@@ -73,17 +72,21 @@ impl Board {
     /// Each scene's results are read as it is reached, so that no lock is held for long.
     pub fn scenes(self: Arc<Self>) -> impl Iterator<Item = proto::SceneStatus> {
         let Survey { actors, scenes, set_aside, .. } = self.survey();
-        let mut owners: HashMap<u32, Vec<usize>> = HashMap::new();
-        for (index, actor) in actors.iter().enumerate() {
-            actor.scenes.iter().for_each(|&id| owners.entry(id).or_default().push(index));
+        let mut owners: Vec<(u32, u32)> = Vec::new();
+        let mut names = Vec::new();
+        for (index, actor) in (0..).zip(actors) {
+            owners.extend(actor.scenes.iter().map(|&id| (id, index)));
+            names.push(actor.name);
         }
+        owners.sort_unstable();
+        let mut owners = owners.into_iter().peekable();
         (0..scenes.len() as u32).map(move |id| {
             let name = scenes[id as usize].name.clone();
             let results = self.results_of(&name);
-            let owners = owners.remove(&id).unwrap_or_default().into_iter();
+            let owners = std::iter::from_fn(|| owners.next_if(|&(scene, _)| scene == id));
             proto::SceneStatus {
                 name,
-                actors: owners.map(|index| actors[index].name.clone()).collect(),
+                actors: owners.map(|(_, index)| names[index as usize].clone()).collect(),
                 is_set_aside: set_aside.binary_search(&id).is_ok(),
                 steps: results.steps,
                 episodes: results.episodes,

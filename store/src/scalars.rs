@@ -29,7 +29,7 @@ const TOTALS: [Row; 5] = [
 const LEVELS: [Row; 15] = [
     ("episode_return", "charts/episodic_return", "Mean return of the last 100 episodes"),
     ("episode_length", "charts/episodic_length", "Mean steps of the last 100 episodes"),
-    ("steps_per_second", "charts/SPS", "Env steps trained on in a second"),
+    ("steps_per_second", "charts/SPS", "Env steps in a second"),
     ("actors", "charts/actors", "Actors that hold a lease"),
     ("lag", "charts/lag", "Mean age of the batch's weights, in updates"),
     ("learning_rate", "charts/learning_rate", "As scheduled"),

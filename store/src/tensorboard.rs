@@ -1,6 +1,6 @@
 //! TensorBoard's event files: TFRecords of the few fields of `tensorflow.Event` that scalars need.
 
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -9,6 +9,8 @@ use prost::Message;
 
 use crate::{Counters, Metrics, StoreError, cannot};
 
+const PREFIX: &str = "events.out.tfevents.";
+const SUFFIX: &str = ".troupe";
 /// TensorBoard shows 1,000 points of a curve, so a long run need not write ten a second.
 const POINTS_TO_AN_AGE: f64 = 1000.0;
 const LONGEST_GAP_SECONDS: f64 = 5.0;
@@ -60,9 +62,15 @@ pub struct EventFile {
 
 impl EventFile {
     pub fn create(folder: &Path, counters: &Counters) -> Result<Self, StoreError> {
-        // TensorBoard reads files in the order of their names.
-        let path = folder.join(format!("events.out.tfevents.{:06}.troupe", counters.starts));
-        let file = File::create(&path).map_err(cannot("create", &path))?;
+        // TensorBoard reads files in the order of their names, so this one must come last even if
+        // the run has gone back to an earlier start's checkpoint.
+        let number = |entry: DirEntry| {
+            entry.file_name().to_str()?.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.parse().ok()
+        };
+        let entries = std::fs::read_dir(folder).map_err(cannot("list", folder))?;
+        let last: u64 = entries.flatten().filter_map(number).max().unwrap_or(0);
+        let path = folder.join(format!("{PREFIX}{:06}{SUFFIX}", last + 1));
+        let file = File::create_new(&path).map_err(cannot("create", &path))?;
         let mut events = Self { path, file, written_at: None, held_back: None };
         events.write(Event { file_version: Some("brain.Event:2".into()), ..Default::default() })?;
         // This has readers drop what a killed learner wrote after its checkpoint.

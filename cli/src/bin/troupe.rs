@@ -1,7 +1,9 @@
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
-use troupe_cli::args::Troupe;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
+use troupe_cli::args::{Actor, Learner, Troupe};
 use troupe_cli::{engine, launcher, process, status};
 
 fn main() -> ExitCode {
@@ -9,5 +11,16 @@ fn main() -> ExitCode {
         Troupe::Train(args) => launcher::train(&args),
         Troupe::Status(args) => status::show(&args),
         Troupe::Serve(_) => engine::exec("troupe").map(|never| match never {}),
+        Troupe::Completions { shell } => print_completions(shell),
     })
+}
+
+fn print_completions(shell: Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    for mut command in [Troupe::command(), Learner::command(), Actor::command()] {
+        let name = command.get_name().to_owned();
+        clap_complete::generate(shell, &mut command, name, &mut script);
+    }
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use tokio::time::timeout;
 use tokio_stream::StreamExt;
 use tonic::Code;
 use troupe_common::dial::{Destination, DialError, Trust};
@@ -24,8 +25,10 @@ use troupe_store::{Address, RunDir};
 use crate::args::{Log, Status};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-/// For one whole report.
+/// For the status itself. The lists of a million scenes may take longer.
 const ANSWER_TIME: Duration = Duration::from_secs(10);
+const LIST_TIME: Duration = Duration::from_secs(120);
+const SILENCE: &str = "it is silent";
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 struct Report {
@@ -43,7 +46,10 @@ pub fn show(args: &Status) -> Result<ExitCode> {
             Some(dir) => runtime.block_on(of_dir(dir, args))?,
             None => match runtime.block_on(ask(&args.learner, args))? {
                 Ok(report) => report,
-                Err(cause) if is_first => bail!("no learner answers at {}: {cause}", args.learner),
+                // One that is frozen has not gone.
+                Err(cause) if is_first || cause == SILENCE => {
+                    bail!("no learner answers at {}: {cause}", args.learner)
+                }
                 Err(cause) => {
                     tracing::info!("the learner has gone: {cause}");
                     break;
@@ -102,16 +108,20 @@ async fn ask(address: &str, args: &Status) -> Result<Result<Report, String>> {
     };
     let learner =
         Destination { address: address.to_owned(), token, authority: args.tls_ca.clone() };
-    let fetch = async {
+    let greet = async {
         let mut client = QueryClient::new(learner.dial(Trust::Optional).await?);
-        let status = client.get_status(empty()).await?.into_inner();
+        Ok::<_, DialError>((client.get_status(empty()).await?.into_inner(), client))
+    };
+    let Ok(greeted) = timeout(ANSWER_TIME, greet).await else { return Ok(Err(SILENCE.to_owned())) };
+    let fetch = async {
+        let (status, mut client) = greeted?;
         let actors =
             client.list_actors(empty()).await?.into_inner().collect::<Result<_, _>>().await?;
         let scenes =
             client.list_scenes(empty()).await?.into_inner().collect::<Result<_, _>>().await?;
         Ok(Report { status, actors, scenes })
     };
-    match tokio::time::timeout(ANSWER_TIME, fetch).await {
+    match timeout(LIST_TIME, fetch).await {
         Ok(Ok(report)) => Ok(Ok(report)),
         Ok(Err(DialError::Hopeless(cause))) => Err(anyhow!(cause)),
         Ok(Err(DialError::Unreachable(cause))) => Ok(Err(cause)),
@@ -123,7 +133,7 @@ async fn ask(address: &str, args: &Status) -> Result<Result<Report, String>> {
             _ if args.tls_ca.is_some() => Ok(Err("the connection broke".to_owned())),
             _ => Ok(Err("the connection broke; one that serves TLS needs `--tls-ca`".to_owned())),
         },
-        Err(_) => Ok(Err(format!("nothing came in {ANSWER_TIME:?}"))),
+        Err(_) => Ok(Err(SILENCE.to_owned())),
     }
 }
 

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use bytes::Bytes;
 use tch::Device;
 use tonic::Code;
-use tonic::transport::Channel;
+use tonic::client::Grpc;
+use tonic::transport::{Channel, Endpoint};
+use tonic_prost::ProstCodec;
 use troupe_actor::collector::Collector;
 use troupe_actor::envs::{Setup, Shard, Sizes, Source};
 use troupe_actor::policies::{Policies, Snapshot};
@@ -13,7 +15,7 @@ use troupe_common::rollout::{Rollout, Weights};
 use troupe_common::schema::Schema;
 use troupe_policy::{Policy, host};
 use troupe_proto::v1::query_client::QueryClient;
-use troupe_proto::v1::{ActRequest, Array};
+use troupe_proto::v1::{ActRequest, ActResponse, Array};
 use troupe_store::{Checkpoint, RunDir};
 
 use crate::sandbox::Sandbox;
@@ -122,4 +124,42 @@ async fn too_many_callers_are_turned_away_and_the_rest_answered() {
     let (answered, refused) = (count(Ok(())), count(Err(Code::ResourceExhausted)));
     assert!(answered >= 256 && refused > 0 && answered + refused == 500, "{answered} {refused}");
     call(client, 1).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn neither_bloated_requests_nor_unread_answers_take_much_memory() {
+    let sandbox = Sandbox::new(
+        "steps = 1\nenv.id = 'troupe:CartPole'\nnetwork = { mlp = [1], hidden = 8, layers = 32 }",
+    );
+    sandbox.train("--set ppo.epochs=1").succeeds();
+    let spaces = RunDir::peek(&sandbox.path("run")).unwrap().spaces;
+    let (server, address) = sandbox.serve();
+    let endpoint = Endpoint::from_shared(format!("http://{address}")).unwrap();
+    let mut client = QueryClient::new(endpoint.connect().await.unwrap());
+    let before = server.memory_bytes("VmHWM");
+    let state = Some(Array { shape: vec![1; 20 << 20], ..Default::default() });
+    let refusal = client.act(ActRequest { state, ..Default::default() }).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::InvalidArgument);
+    assert!(server.memory_bytes("VmHWM") < before + (100 << 20));
+
+    // Each answer takes 16 MiB. Asking for it as a stream leaves it unread.
+    let large = request(spaces.observation(), &[vec![0; 16 << 14].into()], 1 << 14, None);
+    let mut deaf = Grpc::new(endpoint.initial_stream_window_size(1024).connect().await.unwrap());
+    let mut unread = Vec::new();
+    let refusal = loop {
+        deaf.ready().await.unwrap();
+        let (path, codec) =
+            ("/troupe.v1.Query/Act".parse().unwrap(), ProstCodec::<_, ActResponse>::default());
+        match deaf.server_streaming(tonic::Request::new(large.clone()), path, codec).await {
+            Ok(answer) if unread.len() < 32 => unread.push(answer),
+            other => break other.unwrap_err(),
+        }
+    };
+    assert_eq!(refusal.code(), Code::ResourceExhausted);
+    drop(unread);
+    while client
+        .act(large.clone())
+        .await
+        .is_err_and(|status| status.code() == Code::ResourceExhausted)
+    {}
 }

@@ -8,10 +8,12 @@ use crate::sandbox::{Sandbox, wait_for};
 const NATIVE: &str = "steps = 1e12\nenv.id = 'troupe:CartPole'\n";
 
 fn wait_for_bottleneck(sandbox: &Sandbox, kind: &str, advice: &str) -> Value {
+    let mut streak = 0;
     let status = wait_for(kind, || {
         std::thread::sleep(std::time::Duration::from_millis(200));
         let status = sandbox.start("troupe status run --json").succeeds();
-        (status["bottleneck"]["kind"] == kind).then_some(status)
+        streak = if status["bottleneck"]["kind"] == kind { streak + 1 } else { 0 };
+        (streak == 8).then_some(status)
     });
     assert!(status["bottleneck"]["advice"].as_str().unwrap().contains(advice), "{status}");
     status

@@ -190,3 +190,17 @@ fn a_run_whose_every_gradient_overflows_ends_with_the_cause_and_saves_nothing() 
             && checkpoints(&sandbox).is_empty()
     );
 }
+
+#[test]
+fn idle_connections_leave_the_learner_descriptors_for_its_checkpoints() {
+    let sandbox = Sandbox::new(ROOMS);
+    let (learner, _actor) = (sandbox.learner(""), sandbox.actor(""));
+    sandbox.wait_for_progress();
+    learner.limit(Resource::Nofile, 128);
+    let address = sandbox.learner_address().address;
+    let _idle: Vec<_> = (0..200).map(|_| std::net::TcpStream::connect(address).unwrap()).collect();
+    let saved = checkpoints(&sandbox);
+    wait_for("three checkpoints", || {
+        checkpoints(&sandbox).iter().all(|name| !saved.contains(name)).then_some(())
+    });
+}

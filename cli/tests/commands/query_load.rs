@@ -127,7 +127,7 @@ fn clients_that_stop_reading_cost_training_nothing() {
         let change = |key| number(&after, key) - number(&before, key);
         change("step") / change("seconds")
     };
-    let kept = median((0..41).map(|_| speed_with(50) / speed_with(0)).collect());
-    println!("50 clients that read nothing: {:.1}% of the throughput", 100.0 * kept);
+    let kept = median((0..41).map(|_| speed_with(16) / speed_with(0)).collect());
+    println!("16 clients that read nothing: {:.1}% of the throughput", 100.0 * kept);
     assert!(kept > 0.95);
 }

@@ -15,7 +15,7 @@ impl Fleet {
         Survey {
             state,
             seconds: 0.0,
-            learner_busy: if self.is_paused { 0.0 } else { self.usage.learner_busy() },
+            learner_busy: if state == State::Training { self.usage.learner_busy() } else { 0.0 },
             actors: self
                 .members()
                 .iter()

@@ -13,6 +13,7 @@ use super::Lease;
 
 const WINDOW_SECONDS: f64 = 2.5;
 const WINDOW_UPDATES: u32 = 2;
+const STALL_SECONDS: f64 = 10.0;
 /// Of an actor's time, before its shares mean anything.
 const MIN_SECONDS: f64 = 0.5;
 
@@ -86,8 +87,11 @@ impl Usage {
         if self.since.is_some() {
             self.actors.values_mut().for_each(|[_, sums]| sums.seconds += passed.as_secs_f64());
         }
-        let [_, current] = self.learner;
-        if current.seconds >= WINDOW_SECONDS && current.updates >= WINDOW_UPDATES {
+        let [last, current] = self.learner;
+        let is_whole = current.seconds >= WINDOW_SECONDS && current.updates >= WINDOW_UPDATES;
+        // So that a stall shows. The doubling lets windows catch up with a run that is only slow.
+        let is_overdue = current.seconds >= STALL_SECONDS.max(2.0 * last.seconds);
+        if is_whole || is_overdue {
             self.learner = [current, Default::default()];
             self.actors.values_mut().for_each(|sums| *sums = [sums[1], Default::default()]);
         }
@@ -124,4 +128,32 @@ impl Usage {
 
 fn ratio(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Gives an actor's speed after `seconds` more, in which 100 steps come every `period` seconds.
+    fn speed_after(usage: &mut Usage, now: &mut Instant, seconds: u32, period: u32) -> f64 {
+        for second in 1..=seconds {
+            *now += Duration::from_secs(1);
+            usage.note_learner(Some(false), *now);
+            if second % period == 0 {
+                usage.note_rollout(Lease(1), 100, 0, Duration::ZERO);
+                usage.note_update();
+            }
+            usage.tick(Duration::from_secs(1));
+        }
+        usage.of_actor(Lease(1), 1).steps_per_second
+    }
+
+    #[test]
+    fn a_stall_reads_as_zero_and_a_slow_run_as_slow() {
+        let (mut usage, mut now) = (Usage::default(), Instant::now());
+        usage.add(Lease(1));
+        assert_eq!(speed_after(&mut usage, &mut now, 20, 1), 100.0);
+        assert_eq!(speed_after(&mut usage, &mut now, 31, u32::MAX), 0.0);
+        assert_eq!(speed_after(&mut usage, &mut now, 2000, 100), 1.0);
+    }
 }

@@ -7,10 +7,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tonic::{Request, Response, Status};
 use troupe_proto::v1::control_server::Control;
 use troupe_proto::v1::{self as proto, Saved};
+use troupe_query::Reply;
 
 use super::hub::{Hub, MAX_COMMANDS};
-
-type Reply<T> = Result<Response<T>, Status>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Action {

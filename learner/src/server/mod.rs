@@ -1,4 +1,4 @@
-//! The gRPC server, on its own threads so that tensors never run on the async runtime.
+//! The gRPC server, on threads of its own, apart from training.
 
 mod access;
 mod control;
@@ -7,14 +7,18 @@ mod routes;
 mod training;
 
 use std::net::TcpListener;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tch::Device;
+use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
+use tokio_stream::{Stream, StreamExt};
 use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
@@ -29,6 +33,10 @@ use crate::fleet::TICK;
 
 /// On one connection. It is more than `Act` lets wait, so that a caller hears of an overload.
 const MAX_OPEN_CALLS: u32 = 512;
+/// Kept from connections, so that a checkpoint can always be written.
+const RESERVED_DESCRIPTORS: u64 = 64;
+/// Finds a peer that vanished before it spoke.
+const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
 /// Two, so that one can answer a health check while the other moves a large message.
 const WORKER_THREADS: usize = 2;
 /// How long actors get to hear that the learner is exiting.
@@ -61,10 +69,7 @@ impl Server {
             .enable_all()
             .build()?;
         let _entered = runtime.enter();
-        listener.set_nonblocking(true)?;
-        // The builder's own `tcp_nodelay` does not apply to a listener that is handed in.
-        let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?)
-            .with_nodelay(Some(true));
+        let incoming = accept(listener)?;
         let (health, limits) = (HealthReporter::new(), board.config.limits);
         let answerer = Answerer::new(board.clone(), device, threads)?;
         let (query, jobs) = troupe_query::Service::new(board.clone(), answerer.clone().shortcut());
@@ -110,6 +115,22 @@ impl Server {
         // libtorch's exit handlers are unsafe while a thread computes.
         let _ = self.answering.join();
     }
+}
+
+fn accept(listener: TcpListener) -> Result<impl Stream<Item = std::io::Result<TcpStream>>> {
+    // The usual soft limit of 1,024 is less than a large fleet needs.
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    listener.set_nonblocking(true)?;
+    // The builder's own `tcp_nodelay` does not apply to a listener that is handed in.
+    let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?);
+    // The kernel gives out the lowest free number, so a high one means that few are left.
+    let leaves_room = |socket: &TcpStream| {
+        let limit = getrlimit(Resource::Nofile).current;
+        limit.is_none_or(|limit| socket.as_raw_fd() as u64 + RESERVED_DESCRIPTORS < limit)
+    };
+    let incoming = incoming.with_nodelay(Some(true)).with_keepalive(Some(TCP_KEEPALIVE));
+    Ok(incoming.filter(move |accepted| accepted.as_ref().map_or(true, leaves_room)))
 }
 
 /// Ticks for the fleet, and watches over the training thread.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Version};
-use axum::middleware::map_request;
+use axum::middleware::{from_fn_with_state, map_request};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use tonic::service::Routes;
@@ -14,21 +14,19 @@ use tonic::service::interceptor::InterceptedService;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 use tonic_reflection::server::Builder;
+use tower::Layer;
 use troupe_proto::v1::control_server::{self, ControlServer};
 use troupe_proto::v1::identity_server::{self, IdentityServer};
 use troupe_proto::v1::query_server::{self, QueryServer};
 use troupe_proto::v1::training_server::{self, TrainingServer};
 use troupe_proto::{DESCRIPTORS, MAX_ROLLOUT_BYTES};
-use troupe_query::Board;
-use troupe_query::act::MAX_CALL_BYTES;
+use troupe_query::{Board, admission};
 
 use super::access::{Access, Need};
 use super::{Hub, control, training};
 
-/// For the calls that need no token.
-const MAX_PUBLIC_BYTES: usize = 1024;
-/// For the names and shapes beside a call's arrays.
-const ACT_OVERHEAD_BYTES: usize = 1 << 20;
+/// For every call that carries no arrays or lists.
+const MAX_SMALL_BYTES: usize = 1024;
 
 /// Without a hub there is no training, and so nothing to join or to control.
 pub fn assemble(
@@ -40,20 +38,24 @@ pub fn assemble(
 ) -> Result<Routes> {
     let health = HealthServer::new(HealthService::from_health_reporter(health.clone()));
     let identity = IdentityServer::new(access.clone());
-    let query =
-        QueryServer::new(query).max_decoding_message_size(MAX_CALL_BYTES + ACT_OVERHEAD_BYTES);
+    let admission = from_fn_with_state(query.budget(), admission::admit);
+    let query = QueryServer::new(query).max_decoding_message_size(MAX_SMALL_BYTES);
+    let act = query.clone().max_decoding_message_size(admission::MAX_REQUEST_BYTES);
+    let act = admission.layer(act);
+    let act = InterceptedService::new(act, access.guard(Need::Read));
     let mut names = vec![
         tonic_health::pb::health_server::SERVICE_NAME,
         identity_server::SERVICE_NAME,
         query_server::SERVICE_NAME,
     ];
-    let mut routes = Routes::new(health.max_decoding_message_size(MAX_PUBLIC_BYTES))
-        .add_service(identity.max_decoding_message_size(MAX_PUBLIC_BYTES))
+    let mut routes = Routes::new(health.max_decoding_message_size(MAX_SMALL_BYTES))
+        .add_service(identity.max_decoding_message_size(MAX_SMALL_BYTES))
         .add_service(InterceptedService::new(query, access.guard(Need::Read)));
     if let Some(hub) = hub {
         let training = TrainingServer::new(training::Service(hub.clone()))
             .max_decoding_message_size(MAX_ROLLOUT_BYTES);
-        let control = ControlServer::new(control::Service::new(hub.clone()));
+        let control = ControlServer::new(control::Service::new(hub.clone()))
+            .max_decoding_message_size(MAX_SMALL_BYTES);
         names.extend([training_server::SERVICE_NAME, control_server::SERVICE_NAME]);
         routes = routes
             .add_service(InterceptedService::new(training, access.guard(Need::Full)))
@@ -68,13 +70,14 @@ pub fn assemble(
     };
     // Python's grpcio knows only the older of the two.
     let routes = routes
-        .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_PUBLIC_BYTES))
-        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_PUBLIC_BYTES));
+        .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_SMALL_BYTES))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_SMALL_BYTES));
 
     let access = access.clone();
     let scrape = move |headers| async move { scrape(&access, &board, &headers) };
     Ok(routes
         .into_axum_router()
+        .route_service("/troupe.v1.Query/Act", act)
         .layer(map_request(only_grpc))
         .route("/metrics", get(scrape))
         .into())

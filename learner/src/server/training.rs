@@ -1,22 +1,20 @@
 //! The `Training` service: wire messages in, checked events out.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
-use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 use troupe_common::wire::{WireError, duration, label, printable, weights_chunks};
 use troupe_proto::v1::join_request::Message;
 use troupe_proto::v1::training_server::Training;
 use troupe_proto::v1::{self as proto};
+use troupe_query::ResponseStream;
 
 use super::hub::{Departure, Hub, status_of};
 use crate::fleet::{Fault, Hello, Lease, Refusal};
-
-type ResponseStream<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 pub struct Service(pub Arc<Hub>);
 

@@ -9,16 +9,21 @@ from __future__ import annotations
 import contextlib
 import hmac
 import secrets
+import time
 from collections.abc import Generator, Iterator
 from typing import Any
 
 import grpc
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
+from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
+# Each after those that it imports.
+_FILES = ("troupe/v1/training.proto", "troupe/v1/query.proto")
+_SERVICES = ("Identity", "Query", "Control")
+# gRPC reconnects in silence, so a proof holds only for this long after the server last answered.
+_TRUST_SECONDS = 0.25
 _OPTIONS = (
     # `Act` answers with as many states as it is given.
     ("grpc.max_receive_message_length", -1),
@@ -44,13 +49,14 @@ class Calls:
             self._channel = grpc.insecure_channel(address, _OPTIONS)
         else:
             self._channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(ca), _OPTIONS)
-        self._pool = DescriptorPool(ProtoReflectionDescriptorDatabase(self._channel))
-        self._methods: dict[str, tuple[Any, Any]] = {}
+        self._address, self._timeout, self._has_tls = address, timeout, ca is not None
+        self._token = token
+        self._trusted_until = 0.0
         self._metadata: tuple[tuple[str, str], ...] = ()
         try:
-            self._reach(address, timeout, has_tls=ca is not None)
-            if token and (ca is not None or self._is_wanted(token, address, timeout)):
-                self._metadata = (("authorization", f"Bearer {token}"),)
+            self._methods = self._learn_methods()
+            with _translated():
+                self._credentials()
         except BaseException:
             self.close()
             raise
@@ -60,51 +66,64 @@ class Calls:
 
     def call(self, method: str, timeout: float | None, **fields: Any) -> Any:
         """`method` is as in "Query.Act"."""
-        with _translated():
-            request, invoke = self._find(method)
-            return invoke(request(**fields), timeout=timeout, metadata=self._metadata)
-
-    def stream(self, method: str, timeout: float | None) -> Generator[Any, None, None]:
-        responses = self.call(method, timeout)
+        request, invoke = self._methods[method]
         try:
             with _translated():
-                yield from responses
-        finally:
-            responses.cancel()
+                reply = invoke(request(**fields), timeout=timeout, metadata=self._credentials())
+        except TroupeError:
+            self._trusted_until = 0.0
+            raise
+        self._trusted_until = time.monotonic() + _TRUST_SECONDS
+        return reply
 
-    def _find(self, name: str) -> tuple[Any, Any]:
-        if name not in self._methods:
-            service, method_name = f"troupe.v1.{name}".rsplit(".", 1)
+    def stream(self, method: str, timeout: float | None) -> Generator[Any, None, None]:
+        request, invoke = self._methods[method]
+        with _translated():
+            responses = invoke(request(), timeout=timeout, metadata=self._credentials())
             try:
-                method = self._pool.FindServiceByName(service).methods_by_name[method_name]
-            except KeyError:
-                raise TroupeError(f"that server has no troupe.v1.{name}") from None
-            request, response = map(GetMessageClass, (method.input_type, method.output_type))
-            kind = "unary_stream" if method.server_streaming else "unary_unary"
-            self._methods[name] = (
-                request,
-                getattr(self._channel, kind)(
-                    f"/{service}/{method_name}", request.SerializeToString, response.FromString
-                ),
-            )
-        return self._methods[name]
+                yield from responses
+            finally:
+                responses.cancel()
 
-    def _reach(self, address: str, timeout: float, has_tls: bool) -> None:
-        check: Any = self._channel.unary_unary("/grpc.health.v1.Health/Check")
+    def _learn_methods(self) -> dict[str, tuple[Any, Any]]:
+        """Each one's request class, and its callable."""
+        requests = (ServerReflectionRequest(file_by_filename=name) for name in _FILES)
+        reflect: Any = ServerReflectionStub(self._channel).ServerReflectionInfo
+        pool, methods = DescriptorPool(), {}
         try:
-            check(b"", timeout=timeout, wait_for_ready=True)
-        except grpc.RpcError as error:
-            hint = "`tls_ca` must fit its certificate" if has_tls else "TLS needs `tls_ca`"
-            problem = f"no learner answers at {address} within {timeout:g} s ({hint})"
+            for reply in reflect(requests, timeout=self._timeout, wait_for_ready=True):
+                for file in reply.file_descriptor_response.file_descriptor_proto:
+                    pool.AddSerializedFile(file)
+            services = [pool.FindServiceByName(f"troupe.v1.{name}") for name in _SERVICES]
+        except (grpc.RpcError, KeyError) as error:
+            hint = "`tls_ca` must fit its certificate" if self._has_tls else "TLS needs `tls_ca`"
+            problem = f"no learner answers at {self._address} within {self._timeout:g} s ({hint})"
             raise TroupeError(problem, grpc.StatusCode.UNAVAILABLE) from error
+        for service in services:
+            for method in service.methods:
+                request, response = map(GetMessageClass, (method.input_type, method.output_type))
+                kind = "unary_stream" if method.server_streaming else "unary_unary"
+                path = f"/{service.full_name}/{method.name}"
+                invoke = getattr(self._channel, kind)(
+                    path, request.SerializeToString, response.FromString
+                )
+                methods[f"{service.name}.{method.name}"] = (request, invoke)
+        return methods
 
-    def _is_wanted(self, token: str, address: str, timeout: float) -> bool:
+    def _credentials(self) -> tuple[tuple[str, str], ...]:
+        if self._token and time.monotonic() >= self._trusted_until:
+            is_wanted = self._has_tls or self._is_wanted(self._token)
+            self._metadata = (("authorization", f"Bearer {self._token}"),) if is_wanted else ()
+        return self._metadata
+
+    def _is_wanted(self, token: str) -> bool:
         """Without TLS, a token goes only to a server that shows that it knows it."""
         challenge = secrets.token_bytes(32)
-        proofs = self.call("Identity.Prove", timeout, challenge=challenge).proofs
+        request, invoke = self._methods["Identity.Prove"]
+        proofs = invoke(request(challenge=challenge), timeout=self._timeout).proofs
         expected = hmac.digest(token.encode(), b"troupe learner" + challenge, "sha256")
         if proofs and not any(hmac.compare_digest(proof, expected) for proof in proofs):
-            problem = f"the learner at {address} does not know this token"
+            problem = f"the learner at {self._address} does not know this token"
             raise TroupeError(problem, grpc.StatusCode.UNAUTHENTICATED)
         return bool(proofs)
 

@@ -32,10 +32,11 @@ def connect(
 ) -> Client:
     """Connects to HOST:PORT, or to the learner of a run directory on this host.
 
-    The token defaults to TROUPE_TOKEN, and then to TROUPE_READ_TOKEN. `tls_ca` is a PEM file, with
-    which the connection is TLS. `timeout` is in seconds, for connecting and for each question.
+    The token defaults to that of TROUPE_TOKEN_FILE, TROUPE_TOKEN or TROUPE_READ_TOKEN. `tls_ca` is
+    a PEM file, with which the connection is TLS. `timeout` is in seconds, for connecting and for
+    each question; scenes and weights get ten times that.
     """
-    if token_file is not None:
+    if token_file := token_file or (not token and os.getenv("TROUPE_TOKEN_FILE")) or None:
         token = Path(token_file).read_text(encoding="utf-8-sig")
     token = (token or os.getenv("TROUPE_TOKEN") or os.getenv("TROUPE_READ_TOKEN") or "").strip()
     ca = None if tls_ca is None else Path(tls_ca).read_bytes()
@@ -93,7 +94,9 @@ class Client:
         return [read(Actor, each) for each in self._calls.stream("Query.ListActors", self._timeout)]
 
     def scenes(self) -> list[Scene]:
-        return [read(Scene, each) for each in self._calls.stream("Query.ListScenes", None)]
+        return [
+            read(Scene, each) for each in self._calls.stream("Query.ListScenes", 10 * self._timeout)
+        ]
 
     def metrics(self) -> Iterator[Metrics]:
         """The latest line, and then each new one until the learner exits."""
@@ -101,7 +104,7 @@ class Client:
 
     def weights(self) -> Weights:
         arrays = {}
-        chunks = self._calls.stream("Query.GetWeights", None)
+        chunks = self._calls.stream("Query.GetWeights", 10 * self._timeout)
         for name, pieces in itertools.groupby(chunks, lambda chunk: str(chunk.name)):
             data = bytearray()
             for piece in pieces:

@@ -98,7 +98,8 @@ class Run:
     def wait(self, timeout: float | None = None) -> dict[str, Any]:
         """Gives the run's summary once it has ended."""
         lines = self._output.result(timeout).splitlines()
-        if lines:
+        # Above 128, a signal has stopped it in good order.
+        if lines and not 0 < self._process.returncode < 128:
             return dict(json.loads(lines[-1]))
         log = "".join(self._log).replace(f"error: {os.devnull}: ", "error: ")
         cause = ("\n" + log).rpartition("\nerror: ")[2].strip()

@@ -12,7 +12,7 @@ const HAS_ANY: &str = "import sys; sys.path = list(filter(None, sys.path)); impo
 /// The `python3` on `PATH` if it has Gymnasium, as an activated environment would; a factory may do
 /// with Gym. Otherwise the one that Troupe was built beside, which has what the examples need.
 pub fn default_interpreter(env: &EnvConfig) -> PathBuf {
-    let own = PathBuf::from(env!("TROUPE_VENV_PYTHON"));
+    let own = PathBuf::from(option_env!("TROUPE_VENV_PYTHON").unwrap_or_default());
     let probe = (Command::new("python3").args(["-c", HAS_ANY, "gymnasium"]))
         .args(env.factory.is_some().then_some("gym"))
         .stdin(Stdio::null())

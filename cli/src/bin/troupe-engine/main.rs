@@ -16,7 +16,7 @@ use indicatif::ProgressBar;
 use tracing::Level;
 use troupe_actor::{Ending, Interrupt};
 use troupe_cli::process::{self, StopSignal};
-use troupe_cli::{args, config, cores, engine};
+use troupe_cli::{args, config, cores, engine, installation};
 use troupe_common::dial::Destination;
 use troupe_common::token::{READ_TOKEN_VARIABLE, TOKEN_VARIABLE, Token};
 use troupe_common::wire::printable_json;
@@ -136,7 +136,7 @@ fn act(args: args::Actor) -> Result<ExitCode> {
         is_local,
         envs: args.envs,
         cores: args.cores.unwrap_or_else(cores::half),
-        python: args.paths.python,
+        python: args.paths.python.or_else(installation::own_python),
         device: args.device,
         env_devices: (args.env_devices)
             .map(|list| list.into_iter().filter(|device| !device.is_empty()).collect()),
@@ -144,6 +144,11 @@ fn act(args: args::Actor) -> Result<ExitCode> {
     };
     match (troupe_actor::run(&options, &interrupt)?, signal.exit_code()) {
         (_, Some(code)) => Ok(code),
+        (Ending::Alone(cause), None) if args.rest_if_alone => {
+            tracing::warn!("{cause}");
+            Ok(ExitCode::SUCCESS)
+        }
+        (Ending::Alone(cause), None) => Err(anyhow!(cause)),
         // The learner shares this terminal, and one account is enough.
         (Ending::Failed(error), None) if !is_local => Err(error),
         _ => Ok(ExitCode::SUCCESS),

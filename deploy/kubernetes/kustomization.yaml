@@ -1,0 +1,6 @@
+# An overlay supplies the image, the ConfigMap troupe-task and the Secret troupe-token.
+resources: [learner.yaml, actors.yaml]
+
+labels:
+  - pairs: { app.kubernetes.io/name: troupe }
+    includeTemplates: true

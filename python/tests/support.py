@@ -1,0 +1,53 @@
+"""What the tests of the client and of the deployments share."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARIES = ROOT / "target/release"
+
+
+def wait_for(attempt, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := attempt()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return result
+
+
+def find_tool(name):
+    path = shutil.which(
+        name, path=os.pathsep.join([str(ROOT / ".venv/tools/bin"), *os.get_exec_path()])
+    )
+    if path is None:
+        (pytest.fail if "TROUPE_TEST_ALL_TOOLS" in os.environ else pytest.skip)(
+            f"there is no {name}"
+        )
+    return path
+
+
+def run(*command, status=0, **options):
+    """Gives standard output, or standard error if it is to fail."""
+    result = subprocess.run(command, capture_output=True, text=True, timeout=1800, **options)
+    assert result.returncode == status, result.stdout[-3000:] + result.stderr[-3000:]
+    return result.stderr if status else result.stdout
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def copy_checkout(folder):
+    """What a fresh clone would hold, with any changes that have yet to be committed."""
+    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in filter(lambda name: (ROOT / name).is_file(), names.split("\0")):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    return folder
