@@ -21,9 +21,14 @@ RUN pip install --no-deps --no-compile --target /opt/libtorch -r /tmp/torch.txt 
     && cd /opt/libtorch/torch \
     && rm -r bin lib/libtorch_cuda* lib/libtorch_python.so
 
+# So that a change to the envs' requirements compiles nothing.
+FROM python AS source
+COPY . /source
+RUN rm -r /source/deploy
+
 FROM ${RUST_IMAGE} AS build
 COPY --from=libtorch-cpu /opt/libtorch /opt/libtorch
-COPY . /source
+COPY --from=source /source /source
 RUN LIBTORCH=/opt/libtorch/torch CARGO_PROFILE_RELEASE_STRIP=true \
     cargo install --locked --path /source/cli --root /built \
     && rm -rf /source/target

@@ -74,14 +74,16 @@ impl Leaf {
     /// Describes the first value in `data` that a network cannot take. A Box's bounds are not
     /// enforced, since many envs overstep their own.
     pub fn find_invalid(&self, data: &[u8]) -> Option<String> {
-        fn find<T: bytemuck::Pod + ToString>(
+        fn find<T: bytemuck::Pod + fmt::Debug>(
             data: &[u8],
             bad: impl Fn(T) -> bool,
         ) -> Option<String> {
             let values = || data.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned);
             // A first pass with no early exit is vectorised, and is nearly always the only one.
             let has_any = values().fold(false, |has_any, value| has_any | bad(value));
-            has_any.then(|| values().find(|&value| bad(value)))?.map(|value: T| value.to_string())
+            has_any
+                .then(|| values().find(|&value| bad(value)))?
+                .map(|value: T| format!("{value:?}"))
         }
         match (self, self.dtype()) {
             (&Leaf::Discrete { n, start }, _) => {

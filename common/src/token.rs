@@ -11,6 +11,7 @@ pub const TOKEN_VARIABLE: &str = "TROUPE_TOKEN";
 pub const READ_TOKEN_VARIABLE: &str = "TROUPE_READ_TOKEN";
 pub const CHALLENGE_BYTES: usize = 32;
 
+const SCHEME: &str = "Bearer ";
 /// Anyone may ask for a proof, and then guess at the token offline.
 const MIN_CHARACTERS: usize = 16;
 /// It must fit in a header.
@@ -52,12 +53,14 @@ impl Token {
 
     /// The value of the `authorization` header.
     pub fn header(&self) -> String {
-        format!("Bearer {}", self.0)
+        format!("{SCHEME}{}", self.0)
     }
 
     /// In constant time. Comparing digests hides the length too.
     pub fn is_in(&self, header: &[u8]) -> bool {
-        Sha256::digest(self.header()).ct_eq(&Sha256::digest(header)).into()
+        let (scheme, token) = header.split_at_checked(SCHEME.len()).unwrap_or_default();
+        scheme.eq_ignore_ascii_case(SCHEME.as_bytes())
+            && Sha256::digest(&self.0).ct_eq(&Sha256::digest(token)).into()
     }
 
     /// Shows knowledge of the token without giving it away.

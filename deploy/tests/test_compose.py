@@ -116,6 +116,7 @@ def checkout(tmp_path_factory):
 
 @pytest.fixture
 def cluster(checkout):
+    run(checkout.deploy / "make-token")
     variables = dict(checkout.variables)
     yield checkout
     print(checkout.compose("logs", "--tail=60"))
@@ -124,6 +125,7 @@ def cluster(checkout):
 
 
 def test_one_command_makes_a_safe_cluster_that_learns(cluster):
+    shutil.rmtree(cluster.deploy / "secrets")
     cluster.variables["COMPOSE_PROFILES"] = "tensorboard"
     cluster.up()
     cluster.wait_for_status(lambda s: len(s["fleet"]) == 3 and s.get("episode_return", 0) > 300)
@@ -211,7 +213,6 @@ def test_large_frames_need_no_more_shared_memory_and_threads_follow_the_limit(cl
 
 def test_the_gpu_override_gives_the_learner_alone_a_card(cluster):
     files = ["--file=compose.yaml", "--file=compose.gpu.yaml"]
-    run(cluster.deploy / "make-token")
     services = json.loads(cluster.compose(*files, "config", "--format=json"))["services"]
     [device] = services["learner"]["deploy"]["resources"]["reservations"]["devices"]
     assert device["capabilities"] == ["gpu"] and services["learner"]["build"]["target"] == "cuda"

@@ -55,12 +55,13 @@ def test_a_request_that_does_not_fit_is_refused_with_its_path(paused):
     for observations, given_state, message in [
         (batch(arm=(floats[:, :1], [5, 5])), None, "`observation.arm[0]` is float32 [2, 1]"),
         (batch(arm=(floats, [5])), None, "`observation.arm[1]` is int64 [1], where int64 [2]"),
-        (batch(arm=(floats, [5, 4.5])), None, "`observation.arm[1]` is float64"),
+        (batch(arm=(floats, [5, 4.5])), None, "`observation.arm[1]` holds 4.5"),
         (batch(arm=(floats, [5, 7])), None, "`observation.arm[1]` holds 7"),
         (batch(arm=(floats + np.nan, [5, 5])), None, "`observation.arm[0]` holds NaN"),
         (batch(arm=(floats, ["a", "b"])), None, "`observation.arm[1]` has the unsupported dtype"),
         (batch(arm=None), None, "`observation.arm[0]` is missing"),
-        (batch(**{"a frame": np.full((2, 2, 2), 256)}), None, '`observation["a frame"]` is int64'),
+        (batch(**{"a frame": np.full((2, 2, 2), 256)}), None, '`observation["a frame"]` holds 256'),
+        ((batch(), {}), None, "give only the observation"),
         (batch(0), None, "has 0 rows"),
         (batch(16_385), None, "may have 1 to 16384"),
         (batch(), state[:1], "`state` is float32 [1, 1, 64], where float32 [2, 1, 64]"),
@@ -116,6 +117,9 @@ def test_train_takes_any_text_and_raises_the_cause_of_a_failure(sandbox, monkeyp
             with pytest.raises(troupe.TroupeError, match=message):
                 troupe.train(config, "run", wait=wait)
 
+    with monkeypatch.context() as patch, pytest.raises(troupe.TroupeError, match="^actor local-0"):
+        patch.setenv("TROUPE_LOG_FORMAT", "json")
+        troupe.train({"env.id": "Nope-v0"}, "run")
     (sandbox.folder / "killer.py").write_text("import os\nos.kill(os.getppid(), 9)")
     with pytest.raises(troupe.TroupeError, match="actor local-0 ended"):
         troupe.train({"env.factory": "killer:make"}, "run", cores=2)

@@ -1,6 +1,7 @@
 """What a run says of itself, live and stored."""
 
 import json
+import shutil
 import signal
 
 import grpc
@@ -121,6 +122,11 @@ def test_status_follows_a_directory_from_training_to_its_end(sandbox):
     first, second = (json.loads(watcher.stdout.readline()) for _ in range(2))
     assert first["state"] == "training" and first["step"] < second["step"]
     assert "training on troupe:CartPole" in sandbox.status(f"--learner={sandbox.address}")
+    sandbox.connect().pause()
+    copy = shutil.copytree(sandbox.run_dir, sandbox.folder / "copy")
+    assert sandbox.status("copy", "--json")["state"] == "stopped"
+    with pytest.raises(troupe.TroupeError, match="is not training"):
+        troupe.connect(copy)
     learner.send_signal(signal.SIGTERM)
     step = summary_of(learner, 143)["step"]
     last = json.loads(watcher.stdout.read().splitlines()[-1])
@@ -134,7 +140,8 @@ def test_status_follows_a_directory_from_training_to_its_end(sandbox):
     learner = sandbox.learner(ENDLESS)
     learner.kill()
     learner.wait()
-    assert "its learner does not answer" in sandbox.status("run")
+    status = sandbox.start("troupe", "status", "run", "--json")
+    assert (json.loads(status.stdout.read())["state"], status.wait()) == ("unreachable", 1)
     for flag, message in [
         ("nowhere", "not a Troupe run"),
         (f"--learner={sandbox.address}", "no learner answers"),

@@ -39,7 +39,7 @@ pub fn bottleneck(survey: &Survey, config: &Config) -> Option<Bottleneck> {
         (Kind::Learner, evidence, advice)
     } else if shares.busy() >= SATURATED {
         let (kind, share, activity, remedy) = if shares.envs >= shares.inference {
-            let remedy = "give actors more cores (`--cores`), or make the env faster";
+            let remedy = "or cores for them; raise `fleet.workers` if the env mostly waits; or make the env faster";
             (Kind::Environments, shares.envs, "waits for its envs", remedy)
         } else {
             let remedy = "put inference on a GPU (`fleet.device`), or shrink the network";
@@ -48,7 +48,7 @@ pub fn bottleneck(survey: &Survey, config: &Config) -> Option<Bottleneck> {
         let advice = if mean.busy() < SATURATED {
             "the other actors wait for that one, so give it fewer envs (`--envs`)".to_owned()
         } else {
-            format!("add actors, {remedy}")
+            format!("add actors (`fleet.actors`), {remedy}")
         };
         (kind, format!("actor {name} {activity} {} of the time", percent(share)), advice)
     } else if fleet.network >= fleet.busy().max(learner) {

@@ -33,7 +33,7 @@ pub enum StoreError {
     Damaged { path: PathBuf, problem: String },
     #[error("{} has metrics but no checkpoint to resume from: restore one, or choose another `--run-dir`", .0.display())]
     NoCheckpoint(PathBuf),
-    #[error("{} is not a Troupe run directory", .0.display())]
+    #[error("{} is not a Troupe run directory, or a .safetensors checkpoint", .0.display())]
     NotARun(PathBuf),
     #[error("{} has no checkpoint: its run has yet to make an update", .0.display())]
     Untrained(PathBuf),

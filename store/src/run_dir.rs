@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -27,11 +28,14 @@ pub struct Address {
     pub address: SocketAddr,
     pub pid: u32,
     pub run: String,
+    /// Of the run directory, so that a copy of that does not lead to the original's learner.
+    inode: u64,
 }
 
 impl Address {
     pub fn read(run_dir: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(run_dir.join(ADDRESS)).ok()?).ok()
+        let address: Self = serde_json::from_slice(&fs::read(run_dir.join(ADDRESS)).ok()?).ok()?;
+        (address.inode == fs::metadata(run_dir).ok()?.ino()).then_some(address)
     }
 }
 
@@ -81,7 +85,9 @@ impl RunDir {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
             _ => {}
         }
-        let json = serde_json::json!(Address { address, pid: std::process::id(), run: run.into() });
+        let inode = fs::metadata(&self.path).map_err(cannot("read", &self.path))?.ino();
+        let json =
+            serde_json::json!(Address { address, pid: std::process::id(), run: run.into(), inode });
         write_atomically(&self.path.join(ADDRESS), format!("{json}\n").as_bytes())
     }
 
@@ -112,7 +118,7 @@ impl RunDir {
     /// The newest whole checkpoint in a run directory, or the one that `path` names. It takes no
     /// lock and changes nothing, so the run may be training.
     pub fn peek(path: &Path) -> Result<Checkpoint, StoreError> {
-        if path.is_file() {
+        if path.is_file() && path.extension().is_some_and(|ending| ending == "safetensors") {
             return Checkpoint::read(path);
         } else if !path.join(FORMAT_FILE).exists() {
             return Err(StoreError::NotARun(path.to_owned()));

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio::time::timeout;
 use tokio_stream::StreamExt;
 use tonic::Code;
@@ -69,6 +69,9 @@ pub fn show(args: &Status) -> Result<ExitCode> {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
             written => written?,
         }
+        if report.status.state() == State::Unreachable {
+            return Ok(ExitCode::FAILURE);
+        }
         if !args.watch || matches!(report.status.state(), State::Stopped | State::Finished) {
             break;
         }
@@ -79,13 +82,26 @@ pub fn show(args: &Status) -> Result<ExitCode> {
 }
 
 async fn of_dir(dir: &Path, args: &Status) -> Result<Report> {
+    let is_address = !dir.exists() && dir.to_string_lossy().contains(':');
+    ensure!(
+        !is_address,
+        "there is no directory {}; an address goes after `--learner`",
+        dir.display()
+    );
     let mut notice = None;
     if let Some(Address { address, run, .. }) = Address::read(dir) {
-        let cause = match ask(&address.to_string(), args).await? {
-            Ok(report) if report.status.run == run => return Ok(report),
-            Ok(_) => "another run is there".to_owned(),
-            Err(cause) => cause,
-        };
+        let cause =
+            match ask(&address.to_string(), args).await.map_err(|error| match args.tls_ca {
+                Some(_) => anyhow!(
+                    "{error}. If its certificate has a name, give `--learner NAME:{}`",
+                    address.port()
+                ),
+                None => error,
+            })? {
+                Ok(report) if report.status.run == run => return Ok(report),
+                Ok(_) => "another run is there".to_owned(),
+                Err(cause) => cause,
+            };
         // One that exits in good order takes its address with it.
         notice = Address::read(dir).map(|_| {
             format!(
@@ -96,7 +112,10 @@ async fn of_dir(dir: &Path, args: &Status) -> Result<Report> {
     }
     let board = Arc::new(Board::stored(&RunDir::peek(dir)?));
     let mut status = board.status();
-    status.notices.extend(notice);
+    if let Some(notice) = notice {
+        status.set_state(State::Unreachable);
+        status.notices.push(notice);
+    }
     Ok(Report { status, actors: Vec::new(), scenes: board.scenes().collect() })
 }
 

@@ -13,7 +13,8 @@ use super::Report;
 
 /// In each table. `--json` has them all.
 const MAX_ROWS: usize = 20;
-const MAX_MEASURE_COLUMNS: usize = 4;
+const MAX_MEASURE_COLUMNS: usize = 8;
+const MAX_NAME_CHARACTERS: usize = 48;
 
 pub fn render(Report { status, actors, scenes }: &Report) -> Result<String> {
     let mut page = String::new();
@@ -101,7 +102,7 @@ fn write_scenes(page: &mut String, scenes: &[SceneStatus]) -> Result<()> {
     writeln!(page, "\tactors")?;
     for scene in scenes.iter().take(MAX_ROWS) {
         let (steps, episodes) = (HumanCount(scene.steps), HumanCount(scene.episodes));
-        write!(page, "{}\t{steps}\t{episodes}", shown(&scene.name))?;
+        write!(page, "{}\t{steps}\t{episodes}", shown(ending(&scene.name)))?;
         let own = measures.iter().map(|&name| scene.measures.get(name).copied());
         for mean in [scene.episode_return, scene.episode_length].into_iter().chain(own) {
             write!(page, "\t{}", mean.map_or("-".to_owned(), |mean| format!("{mean:.2}")))?;
@@ -114,6 +115,9 @@ fn write_scenes(page: &mut String, scenes: &[SceneStatus]) -> Result<()> {
         };
         writeln!(page, "\t{owners}")?;
     }
+    if first.measures.len() > MAX_MEASURE_COLUMNS {
+        writeln!(page, "and more measures, which `--json` lists")?;
+    }
     write_rest(page, scenes.len(), "scenes")
 }
 
@@ -122,6 +126,11 @@ fn write_rest(page: &mut String, count: usize, what: &str) -> Result<()> {
         writeln!(page, "and {} more {what}, which `--json` lists", count - MAX_ROWS)?;
     }
     Ok(())
+}
+
+/// Long names are paths, which differ at their ends.
+fn ending(name: &str) -> &str {
+    name.char_indices().nth_back(MAX_NAME_CHARACTERS - 1).map_or(name, |(start, _)| &name[start..])
 }
 
 /// Spells out whatever a terminal would act on, or would hide.

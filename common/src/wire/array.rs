@@ -31,7 +31,7 @@ pub fn decode_array(path: &str, array: proto::Array) -> Result<Array, WireError>
         return Ok(Array { dtype, shape, data: array.data });
     }
     let data = to_bytes(&array.values, dtype)
-        .map_err(|value| invalid(format!("holds {value}, which is no {}", dtype.name())))?;
+        .map_err(|value| invalid(format!("holds {value:?}, which is no {}", dtype.name())))?;
     Ok(Array { dtype, shape, data: data.into() })
 }
 

@@ -3,7 +3,7 @@
 //! Sums are kept for two windows: the last whole one, and the one under way. A window spans several
 //! updates as well as seconds, so that even a slow run's shares are of whole cycles.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use troupe_common::times::Times;
@@ -42,6 +42,8 @@ struct ActorSums {
 pub struct Usage {
     learner: [LearnerSums; 2],
     actors: HashMap<Lease, [ActorSums; 2]>,
+    /// Those whose next heartbeat will hold no time from a pause.
+    in_step: HashSet<Lease>,
     /// When the learner's work last changed, and whether it has had a batch since. Absent while
     /// nothing is being measured.
     since: Option<(Instant, bool)>,
@@ -50,14 +52,19 @@ pub struct Usage {
 impl Usage {
     pub fn add(&mut self, lease: Lease) {
         self.actors.entry(lease).or_default();
+        self.in_step.insert(lease);
     }
 
     pub fn remove(&mut self, lease: Lease) {
         self.actors.remove(&lease);
+        self.in_step.remove(&lease);
     }
 
     /// Whether the learner has a batch from `now` on, or `None` while the run is paused.
     pub fn note_learner(&mut self, is_busy: Option<bool>, now: Instant) {
+        if is_busy.is_none() {
+            self.in_step.clear();
+        }
         let next = is_busy.filter(|_| !self.actors.is_empty()).map(|is_busy| (now, is_busy));
         if let Some((then, was_busy)) = std::mem::replace(&mut self.since, next) {
             let ([_, sums], seconds) = (&mut self.learner, (now - then).as_secs_f64());
@@ -71,7 +78,9 @@ impl Usage {
     }
 
     pub fn note_times(&mut self, lease: Lease, times: Times) {
-        self.with_actor(lease, |sums| sums.times = sums.times + times);
+        if times.total() > 0.0 && self.actors.contains_key(&lease) && !self.in_step.insert(lease) {
+            self.with_actor(lease, |sums| sums.times = sums.times + times);
+        }
     }
 
     pub fn note_rollout(&mut self, lease: Lease, steps: usize, lag: u64, transit: Duration) {
@@ -146,6 +155,20 @@ mod tests {
             usage.tick(Duration::from_secs(1));
         }
         usage.of_actor(Lease(1), 1).steps_per_second
+    }
+
+    #[test]
+    fn a_pause_does_not_make_an_actor_look_idle() {
+        let (mut usage, now) = (Usage::default(), Instant::now());
+        usage.add(Lease(1));
+        for is_paused in [false, true, false] {
+            usage.note_learner((!is_paused).then_some(false), now);
+            if !is_paused && usage.of_actor(Lease(1), 1).shares.is_some() {
+                usage.note_times(Lease(1), Times { idle: 1.0, ..Default::default() });
+            }
+            usage.note_times(Lease(1), Times { envs: 1.0, ..Default::default() });
+        }
+        assert_eq!(usage.of_actor(Lease(1), 1).shares.unwrap().envs, 1.0);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use tonic::service::Interceptor;
 use tonic::transport::{self, ServerTlsConfig};
 use tonic::{Request, Response, Status};
-use troupe_common::token::{CHALLENGE_BYTES, TOKEN_VARIABLE, Token};
+use troupe_common::token::{CHALLENGE_BYTES, READ_TOKEN_VARIABLE, TOKEN_VARIABLE, Token};
 use troupe_proto::v1::identity_server::Identity;
 use troupe_proto::v1::{ProveRequest, ProveResponse};
 
@@ -39,7 +39,8 @@ impl Access {
         if let Some(read_token) = &self.read_token {
             ensure!(
                 self.token.as_ref().is_some_and(|token| !token.is_in(read_token.header().as_ref())),
-                "a read-only token needs a full token beside it, and the two must differ"
+                "a read-only token (`--read-token-file` or {READ_TOKEN_VARIABLE}) needs a full token \
+                 beside it, and the two must differ"
             );
         }
         let candidates: Vec<_> = (address.to_socket_addrs())
@@ -87,7 +88,8 @@ impl Access {
             (true, Need::Read) => Ok(()),
             (true, Need::Full) => Err(Status::permission_denied("its token is the read-only one")),
             (false, _) => Err(Status::unauthenticated(format!(
-                "its token is missing or wrong: give `--token-file`, or set {TOKEN_VARIABLE}"
+                "its token is missing or wrong: give a token file, set {TOKEN_VARIABLE}, or send the \
+                 header \"authorization: Bearer TOKEN\""
             ))),
         }
     }

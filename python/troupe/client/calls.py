@@ -96,8 +96,7 @@ class Calls:
                     pool.AddSerializedFile(file)
             services = [pool.FindServiceByName(f"troupe.v1.{name}") for name in _SERVICES]
         except (grpc.RpcError, KeyError) as error:
-            hint = "`tls_ca` must fit its certificate" if self._has_tls else "TLS needs `tls_ca`"
-            problem = f"no learner answers at {self._address} within {self._timeout:g} s ({hint})"
+            problem = f"no learner answers at {self._address}: {self._find_cause()}"
             raise TroupeError(problem, grpc.StatusCode.UNAVAILABLE) from error
         for service in services:
             for method in service.methods:
@@ -109,6 +108,17 @@ class Calls:
                 )
                 methods[f"{service.name}.{method.name}"] = (request, invoke)
         return methods
+
+    def _find_cause(self) -> str:
+        """A call that waits for the server says only that its time ran out."""
+        check: Any = self._channel.unary_unary("/grpc.health.v1.Health/Check")
+        try:
+            check(b"", timeout=1)
+        except grpc.RpcError as error:
+            cause = str(error.details()).rpartition("last error: ")[2]
+            is_unclear = not self._has_tls and "refused" not in cause
+            return cause + "; one that serves TLS needs `tls_ca`" * is_unclear
+        return "that server is not Troupe's"
 
     def _credentials(self) -> tuple[tuple[str, str], ...]:
         if self._token and time.monotonic() >= self._trusted_until:

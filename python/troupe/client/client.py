@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Union
@@ -20,6 +21,17 @@ from troupe.client.spaces import Spaces, decode_array, encode_array
 
 PathLike = Union[str, "os.PathLike[str]"]
 _FLOAT32 = np.dtype("float32")
+# Seconds. gRPC takes a deadline past its range for one that has gone by.
+_LONGEST_TIMEOUT = 1e7
+
+
+def read_address(run_dir: Path) -> dict[str, Any] | None:
+    """`learner.json`, unless that is missing or has been copied from another directory."""
+    try:
+        learner = dict(json.loads((run_dir / "learner.json").read_bytes()))
+    except OSError:
+        return None
+    return learner if learner["inode"] == run_dir.stat().st_ino else None
 
 
 def connect(
@@ -40,20 +52,18 @@ def connect(
         token = Path(token_file).read_text(encoding="utf-8-sig")
     token = (token or os.getenv("TROUPE_TOKEN") or os.getenv("TROUPE_READ_TOKEN") or "").strip()
     ca = None if tls_ca is None else Path(tls_ca).read_bytes()
-    if (
-        isinstance(address, str)
-        and address.rpartition(":")[2].isdigit()
-        and not Path(address).exists()
-    ):
+    timeout = min(timeout, _LONGEST_TIMEOUT)
+    if isinstance(address, str) and not Path(address).exists():
+        if not re.fullmatch(r"[^/]+:\d+", address):
+            raise TroupeError(f"{address!r} is neither HOST:PORT nor a run directory")
         return Client(Calls(address, token, ca, timeout), timeout)
 
-    try:
-        learner = json.loads(Path(address, "learner.json").read_bytes())
-    except OSError:
+    learner = read_address(Path(address))
+    if learner is None:
         raise TroupeError(
-            f"{os.fspath(address)!r} is neither HOST:PORT nor a run that is training; "
-            "`troupe serve` answers for one that has ended"
-        ) from None
+            f"the run in {os.fspath(address)!r} is not training; `troupe serve` answers for one "
+            "that has ended"
+        )
     client = Client(Calls(learner["address"], token, ca, timeout), timeout)
     if client.status().run != learner["run"]:
         client.close()
@@ -131,7 +141,7 @@ class Client:
             "Query.Act",
             self._timeout,
             observations=self.spaces().encode(observations, is_batch),
-            state=None if state is None else encode_array(state, _FLOAT32),
+            state=None if state is None else encode_array("state", state, _FLOAT32),
             sample=sample,
             seed=seed,
         )

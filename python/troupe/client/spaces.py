@@ -7,8 +7,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Union
 
+import grpc
 import numpy as np
 from numpy.typing import NDArray
+
+from troupe.client.calls import TroupeError
 
 
 @dataclass(frozen=True)
@@ -44,22 +47,34 @@ class Spaces:
 
     def encode(self, observations: Any, is_batch: bool) -> dict[str, dict[str, Any]]:
         """Whatever is missing or does not fit is left for the server to name."""
+        is_pair = isinstance(observations, tuple) and len(observations) == 2
+        if (
+            is_pair
+            and isinstance(observations[1], dict)
+            and not isinstance(self.observation, tuple)
+        ):
+            problem = "this is the (observation, info) of `reset`: give only the observation"
+            raise TroupeError(problem, grpc.StatusCode.INVALID_ARGUMENT)
         arrays = {}
         for path, keys, dtype in self._leaves:
             with contextlib.suppress(LookupError):
-                arrays[path] = encode_array(_pick(observations, keys), dtype, is_batch)
+                arrays[path] = encode_array(path, _pick(observations, keys), dtype, is_batch)
         return arrays
 
 
-def encode_array(value: Any, dtype: np.dtype[Any], is_batch: bool = True) -> dict[str, Any]:
+def encode_array(
+    path: str, value: Any, dtype: np.dtype[Any], is_batch: bool = True
+) -> dict[str, Any]:
     """Converts to `dtype` where that loses nothing but a float's last digits."""
     array = np.asarray(value)
     is_numeric = array.dtype.kind in "biuf"
     if is_numeric and array.dtype != dtype:
         with np.errstate(invalid="ignore", over="ignore"):
             converted = array.astype(dtype)
-        if dtype.kind == "f" or np.array_equal(converted, array):
-            array = converted
+        if dtype.kind != "f" and (lost := array[converted != array]).size:
+            problem = f"`{path}` holds {lost[0]}, which is no {dtype}"
+            raise TroupeError(problem, grpc.StatusCode.INVALID_ARGUMENT)
+        array = converted
     shape = array.shape if is_batch else (1, *array.shape)
     return {
         "dtype": array.dtype.name,

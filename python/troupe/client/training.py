@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from troupe.client.calls import TroupeError
-from troupe.client.client import Client, PathLike, connect
+from troupe.client.client import Client, PathLike, connect, read_address
 
 _POLL_SECONDS = 0.02
 _KEPT_LINES = 200
@@ -53,7 +53,13 @@ def train(
     flags |= {"listen": listen, "token-file": token_file, "launcher": os.getpid()}
     command = [_find_program(), "train"]
     command += [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
-    command += [f"--set={key}={_to_toml(value)}" for key, value in settings.items()]
+    for key, value in settings.items():
+        try:
+            command.append(f"--set={key}={_to_toml(value)}")
+        except TypeError as error:
+            raise TroupeError(f"`{key}`: {error}") from None
+    if str(settings.get("env.factory")).startswith("__main__:"):
+        raise TroupeError("`env.factory`: envs run in other processes, so move it into a module")
     run = Run([*command, "--", os.fspath(config)], Path(run_dir), token_file)
     try:
         run.wait() if wait else run._wait_until_training()
@@ -101,8 +107,9 @@ class Run:
         # Above 128, a signal has stopped it in good order.
         if lines and not 0 < self._process.returncode < 128:
             return dict(json.loads(lines[-1]))
-        log = "".join(self._log).replace(f"error: {os.devnull}: ", "error: ")
-        cause = ("\n" + log).rpartition("\nerror: ")[2].strip()
+        cause = ("\n" + "".join(self._log)).rpartition("\nerror: ")[2].strip()
+        with contextlib.suppress(LookupError, TypeError, ValueError):
+            cause = json.loads(self._log[-1])["message"]
         raise TroupeError(cause or f"`troupe train` ended with status {self._process.returncode}")
 
     def stop(self) -> dict[str, Any]:
@@ -122,8 +129,8 @@ class Run:
         while not wait([self._output], _POLL_SECONDS).done:
             with contextlib.suppress(TroupeError, OSError):
                 # The address may be a killed learner's, or that of one which has the run locked.
-                pid = json.loads((self.dir / "learner.json").read_bytes())["pid"]
-                if os.getsid(pid) == self._process.pid:
+                learner = read_address(self.dir)
+                if learner and os.getsid(learner["pid"]) == self._process.pid:
                     with connect(self.dir, token_file=self._token_file, timeout=1) as client:
                         if client.status().state != "waiting" and client.spaces():
                             return
@@ -160,6 +167,7 @@ class Run:
     def _relay(self, log: Any) -> None:
         with log:
             for line in log:
+                line = line.replace(f"{os.devnull}: ", "", 1)
                 self._log.append(line)
                 with contextlib.suppress(OSError, ValueError):
                     print(line, end="", file=sys.stderr, flush=True)
@@ -198,4 +206,4 @@ def _to_toml(value: Any) -> str:
         return "{" + ", ".join(f"{_to_toml(k)} = {_to_toml(v)}" for k, v in value.items()) + "}"
     if isinstance(value, (list, tuple)):
         return "[" + ", ".join(map(_to_toml, value)) + "]"
-    raise TroupeError(f"a config holds text, numbers, lists and dicts, and not {value!r}")
+    raise TypeError(f"a config holds text, numbers, lists and dicts, and not {value!r}")

@@ -32,8 +32,8 @@ def measure(info: Any, row: int | None = None, prefix: str = "", depth: int = 1)
             # Gymnasium marks the envs that gave a key under "_key".
             is_given = f"_{key}" not in info or _entry(info[f"_{key}"], row)
             value = _entry(value, row) if is_given else None
-        if isinstance(value, np.ndarray) and value.ndim == 0:
-            value = value[()]
+        if isinstance(value, np.ndarray) and value.size == 1:
+            value = value.item()
         is_huge = isinstance(value, int) and value.bit_length() > 64
         if isinstance(value, _NUMBERS) and not is_huge and math.isfinite(value):
             found[prefix + key] = float(value)
