@@ -1,7 +1,7 @@
 # Gives the learner a GPU. It needs NVIDIA's container toolkit, and a driver for CUDA 13.
 services:
   learner:
-    image: &image ${TROUPE_IMAGE:-troupe:cuda}
+    image: &image ${TROUPE_IMAGE:-${COMPOSE_PROJECT_NAME}:cuda}
     build:
       target: cuda
     deploy:

@@ -1,8 +1,6 @@
 # Start it with deploy/up, which makes the token. docs/deploy.md describes the variables.
-name: troupe
-
 x-common: &common
-  image: ${TROUPE_IMAGE:-troupe:cpu}
+  image: ${TROUPE_IMAGE:-${COMPOSE_PROJECT_NAME}:cpu}
   # The name is a local one, and must not be taken from a registry.
   pull_policy: never
   # Reaps whatever a simulator leaves behind.
@@ -12,6 +10,15 @@ x-common: &common
   secrets: [token]
   environment:
     TROUPE_TOKEN_FILE: /run/secrets/token
+  # The end of a run is an exit with 0. The limit is for mistakes, which would only come again.
+  restart: on-failure:50
+
+x-task: &task
+  type: bind
+  source: ${TROUPE_TASK:-./task}
+  target: /task
+  read_only: true
+  bind: { create_host_path: false }
 
 x-build: &build
   context: ..
@@ -37,7 +44,7 @@ services:
     ports: ["127.0.0.1:${TROUPE_PORT:-7460}:7460"]
     volumes:
       - runs:/runs
-      - ${TROUPE_TASK:-./task}:/task:ro
+      - *task
     healthcheck:
       test: [CMD, troupe, status]
       interval: 10s
@@ -45,8 +52,6 @@ services:
       start_period: 60s
     # Time to end a minibatch and save.
     stop_grace_period: 60s
-    # A finished run exits with 0. The limit is for a mistake in the config.
-    restart: on-failure:50
 
   actor:
     <<: *common
@@ -60,10 +65,11 @@ services:
     cpus: ${TROUPE_ACTOR_CPUS:-1}
     scale: ${TROUPE_ACTORS:-3}
     volumes:
-      - ${TROUPE_TASK:-./task}:/task:ro
-      - ${TROUPE_DATA:-./task}:/data:ro
+      - *task
+      - <<: *task
+        source: ${TROUPE_DATA:-${TROUPE_TASK:-./task}}
+        target: /data
     depends_on: [learner]
-    restart: on-failure
 
   tensorboard:
     profiles: [tensorboard]

@@ -21,7 +21,7 @@ pub fn load(run: &Run) -> Result<Config> {
     let example = EXAMPLES.iter().find(|(name, _)| Path::new(name) == path && !path.is_file());
     let (text, folder) = match example {
         Some((_, text)) => (text.to_string(), std::env::current_dir()?),
-        None if !path.exists() => bail!(
+        None if path.try_exists().is_ok_and(|exists| !exists) => bail!(
             "there is no config file {}, and the built-in examples are {}",
             path.display(),
             EXAMPLES.map(|(name, _)| name).join(", ")

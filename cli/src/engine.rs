@@ -52,7 +52,7 @@ pub fn library_path() -> Result<OsString> {
             "the torch in {} needs {}, which is missing: {}",
             torch.folder.display(),
             missing.trim(),
-            torch.remedy
+            torch.remedy("--force-reinstall ")
         );
     }
     Ok(path)

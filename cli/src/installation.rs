@@ -2,10 +2,10 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 /// The one release that tch binds.
 const TORCH_VERSION: &str = "2.11.0";
@@ -18,47 +18,50 @@ const PRINT_TORCH: &str = "import sys; sys.path = list(filter(None, sys.path)); 
 pub struct Torch {
     /// Of the package.
     pub folder: PathBuf,
-    /// What to do if it will not serve.
-    pub remedy: String,
+    /// The interpreter that it belongs to, if that is known.
+    python: Option<PathBuf>,
 }
 
 impl Torch {
     pub fn find() -> Result<Self> {
         if let Some(folder) = std::env::var_os(TORCH_VARIABLE).filter(|folder| !folder.is_empty()) {
-            let remedy = format!(
-                "run `pip install --target DIR torch=={TORCH_VERSION}`, and set {TORCH_VARIABLE} to DIR/torch"
-            );
-            return Self { folder: std::path::absolute(folder)?, remedy }.checked();
+            return Self { folder: std::path::absolute(folder)?, python: None }.checked();
         }
-        if let Some(python) = own_python() {
-            return Self::of_python(&python);
+        if let Some(python) = own_python()? {
+            return Self::of_python(python);
         }
-        // A wheel's build forgets its torch, which was in a temporary folder.
+        // pip builds against a torch in a temporary folder, which must be forgotten.
         let built_with = option_env!("TROUPE_FORGET_TORCH").is_none().then_some(env!("LIBTORCH"));
-        let remedy = format!("run `make setup`, or set {TORCH_VARIABLE} to another torch's folder");
-        let remembered =
-            built_with.and_then(|folder| Self { folder: folder.into(), remedy }.checked().ok());
-        remembered
-            .map_or_else(|| Self::of_python(&sibling("python3").unwrap_or("python3".into())), Ok)
+        match built_with.map(PathBuf::from).filter(|folder| folder.exists()) {
+            Some(folder) => Self { folder, python: None }.checked(),
+            None => Self::of_python("python3".into()),
+        }
     }
 
-    fn of_python(python: &Path) -> Result<Self> {
-        let name = python.to_string_lossy();
-        let remedy = format!(
-            "run `{} -m pip install torch=={TORCH_VERSION}`, or set {TORCH_VARIABLE} to the folder of that \
-             release elsewhere",
-            shlex::try_quote(&name)?
-        );
-        match Command::new(python).args(["-c", PRINT_TORCH]).stdin(Stdio::null()).output() {
-            Ok(found) if found.status.success() => {
-                Self { folder: OsString::from_vec(found.stdout).into(), remedy }.checked()
-            }
-            _ => bail!("{name} has no torch: {remedy}"),
+    /// `flags` are for pip.
+    pub fn remedy(&self, flags: &str) -> String {
+        let install = format!("pip install {flags}torch=={TORCH_VERSION}");
+        match self.python.as_ref().map(|python| python.to_string_lossy()) {
+            Some(python) => format!(
+                "run `{} -m {install}`, or set {TORCH_VARIABLE} to the `torch` folder of that release elsewhere",
+                shlex::try_quote(&python).unwrap_or_default()
+            ),
+            None => format!(
+                "set {TORCH_VARIABLE} to a package's own folder: DIR/torch, after `{install} --target DIR`"
+            ),
         }
+    }
+
+    fn of_python(python: PathBuf) -> Result<Self> {
+        let found = path_from(Command::new(&python).args(["-c", PRINT_TORCH]));
+        let torch =
+            Self { folder: found.clone().unwrap_or_default(), python: Some(python.clone()) };
+        ensure!(found.is_some(), "{} has no torch: {}", python.display(), torch.remedy(""));
+        torch.checked()
     }
 
     fn checked(self) -> Result<Self> {
-        let (folder, remedy) = (self.folder.display(), &self.remedy);
+        let (folder, remedy) = (self.folder.display(), self.remedy(""));
         let source = std::fs::read_to_string(self.folder.join("version.py")).ok();
         let version = (source.as_deref())
             .and_then(|source| source.split("__version__ = ").nth(1)?.split(['\'', '"']).nth(1))
@@ -71,11 +74,18 @@ impl Torch {
     }
 }
 
-/// That of the virtual or conda environment which these binaries are installed in, if they are.
-pub fn own_python() -> Option<PathBuf> {
-    let python = sibling("python3").ok()?;
-    let prefix = python.parent()?.parent()?;
-    ["pyvenv.cfg", "conda-meta"].iter().any(|mark| prefix.join(mark).exists()).then_some(python)
+/// The interpreter that pip installed these binaries for, if it did.
+pub fn own_python() -> Result<Option<PathBuf>> {
+    let Ok(script) = sibling("troupe-python") else { return Ok(None) };
+    let python = path_from(&mut Command::new(&script));
+    python
+        .map(Some)
+        .with_context(|| format!("{} does not run: install Troupe again", script.display()))
+}
+
+fn path_from(command: &mut Command) -> Option<PathBuf> {
+    let output = command.stdin(Stdio::null()).output().ok()?;
+    output.status.success().then(|| OsString::from_vec(output.stdout).into())
 }
 
 /// Another program in the same folder as this one.

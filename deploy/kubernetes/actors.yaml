@@ -31,6 +31,8 @@ spec:
             - troupe-actor
             - --learner=troupe-learner:7460
             - --cores=all
+            # Longer than the ten minutes that a Job may wait before it replaces the learner.
+            - --give-up-after=1200
           resources:
             requests: { memory: 512Mi }
             limits: { cpu: "1" }

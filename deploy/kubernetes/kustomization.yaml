@@ -1,5 +1,5 @@
 # An overlay supplies the image, the ConfigMap troupe-task and the Secret troupe-token.
-resources: [learner.yaml, actors.yaml]
+resources: [learner.yaml, actors.yaml, results.yaml]
 
 labels:
   - pairs: { app.kubernetes.io/name: troupe }

@@ -14,7 +14,7 @@ metadata:
 spec:
   selector:
     app.kubernetes.io/component: troupe-learner
-  # A learner whose run is finished is up for only two seconds, to tell the actors so.
+  # A learner whose run is finished is up for only five seconds, to tell the actors so.
   publishNotReadyAddresses: true
   ports:
     - { name: grpc, port: 7460 }
@@ -52,7 +52,7 @@ spec:
           command:
             - troupe-learner
             - /task/task.toml
-            - --run-dir=/runs/run
+            - --run-dir=/runs/$(TROUPE_RUN)
             - --listen=0.0.0.0:7460
             - --cores=all
             - --accept-env-change
@@ -68,6 +68,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
           env:
+            - { name: TROUPE_RUN, value: run }
             - { name: TROUPE_TOKEN_FILE, value: /token/token }
           volumeMounts:
             - { name: task, mountPath: /task, readOnly: true }

@@ -68,6 +68,14 @@ class Cluster:
         ids = self.compose("ps", "--all", "--quiet", *services).split()
         return json.loads(run("docker", "inspect", *ids))
 
+    def kill(self, service):
+        """From the host, as `docker kill` would also call off the restart policy."""
+        container = self.containers(service)[0]
+        pid = container["State"]["Pid"]
+        assert container["Id"] in Path(f"/proc/{pid}/cgroup").read_text()
+        os.kill(pid, 9)
+        wait_for(lambda: self.containers(service)[0]["RestartCount"] > container["RestartCount"])
+
     def status(self):
         """From the host, through the published port."""
         flags = [f"--learner=127.0.0.1:{self.port}", f"--token-file={self.deploy}/secrets/token"]
@@ -159,10 +167,8 @@ def test_a_run_survives_scaling_kills_and_restarts_and_then_everything_rests(clu
         cluster.compose("up", "--detach", f"--scale=actor={actors}")
         seen.append(cluster.wait_until_whole(actors))
 
-    # From the host, as `docker kill` would also call off the restart policy.
-    victim, stray, _ = cluster.containers("actor")
-    os.kill(victim["State"]["Pid"], 9)
-    wait_for(lambda: cluster.containers("actor")[0]["RestartCount"])
+    cluster.kill("actor")
+    stray = cluster.containers("actor")[1]
     seen.append(cluster.wait_until_whole(3))
     for verb, actors in (("disconnect", 2), ("connect", 3)):
         run("docker", "network", verb, f"{cluster.name}_default", stray["Id"])
@@ -174,8 +180,7 @@ def test_a_run_survives_scaling_kills_and_restarts_and_then_everything_rests(clu
     token_file = cluster.deploy / "secrets/token"
     with troupe.connect(f"127.0.0.1:{cluster.port}", token_file=token_file) as client:
         client.save()
-    os.kill(cluster.containers("learner")[0]["State"]["Pid"], 9)
-    wait_for(lambda: cluster.containers("learner")[0]["RestartCount"])
+    cluster.kill("learner")
     seen.append(cluster.wait_until_whole(3))
     cluster.compose("down")
     cluster.up()
@@ -184,8 +189,9 @@ def test_a_run_survives_scaling_kills_and_restarts_and_then_everything_rests(clu
     assert len({status["run"] for status in seen}) == 1 and seen[-1]["episode_return"] > 0.9
 
     cluster.use("hall", HALL.replace("1e12", str(seen[-1]["step"] + 300_000)))
-    cluster.compose("restart", "learner")
+    cluster.up()
     cluster.assert_all_rest()
+    assert "--give-up-after" not in cluster.compose("logs", "actor")
     stored = cluster.compose("run", "--rm", "-T", "learner", "troupe", "status", "/runs/hall")
     assert "finished" in stored
 
@@ -193,6 +199,16 @@ def test_a_run_survives_scaling_kills_and_restarts_and_then_everything_rests(clu
     cluster.assert_all_rest()
     logs = subprocess.run(["docker", "logs", victim_name], capture_output=True, text=True)
     assert "no learner at learner:7460" in logs.stderr
+
+
+def test_a_mistake_fails_the_command_with_its_cause(cluster):
+    cluster.use("typo", HALL + "ppo.bacth = 1")
+    assert "the nearest is `ppo.batch`" in run(
+        cluster.deploy / "up", status=1, env=cluster.variables
+    )
+    assert not cluster.compose("ps", "--quiet")
+    cluster.variables["TROUPE_DATA"] += " missing"
+    assert "set missing" in run(cluster.deploy / "up", status=1, env=cluster.variables)
 
 
 @pytest.mark.parametrize("cpus", [1, 2])

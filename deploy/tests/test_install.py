@@ -1,6 +1,7 @@
 """pip installs Troupe into a new environment, which then needs nothing of the checkout."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -61,6 +62,18 @@ def test_a_users_config_uses_no_file_of_the_checkout(venv, tmp_path):
     assert (tmp_path / "prefix").read_text() == str(venv)
 
 
+def test_binaries_outside_the_environments_folder_still_use_its_torch(venv, tmp_path):
+    """That is where `pip install --user` puts them."""
+    for program in venv.glob("bin/troupe*"):
+        shutil.copy(program, tmp_path)
+    command = [tmp_path / "troupe-actor", "--learner=127.0.0.1:1"]
+    with subprocess.Popen(command, env=BARE, stderr=subprocess.PIPE) as actor:
+        actor.stderr.readline()
+        loaded = Path(f"/proc/{actor.pid}/maps").read_text()
+        actor.kill()
+    assert f"{venv}/lib" in loaded and str(ROOT) not in loaded
+
+
 def test_python_finds_its_binaries(venv, tmp_path):
     config = {"steps": 1, "env.id": "CartPole-v1"}
     script = f"import troupe; print(troupe.train({config}, 'run').wait()['step'])"
@@ -89,7 +102,9 @@ def test_a_torch_that_will_not_do_is_named_with_its_remedy(
             ("troupe-actor", "--learner=127.0.0.1:1"),
         ):
             error = run(venv / "bin" / program, *words, status=1, cwd=tmp_path, env=BARE)
-            assert message in error and "python3' -m pip install torch==2.11.0`" in error
+            assert message in error and re.search(
+                f"`'{venv}/bin/python3?' -m pip install .*torch==2.11.0`", error
+            )
             assert run(venv / "bin" / program, "--version", env=BARE).startswith(f"{program} 0.")
     finally:
         moved.replace(path)

@@ -66,6 +66,8 @@ def kubectl(tmp_path):
 def test_the_manifests_are_valid_and_the_actors_scale_and_end_with_the_run(kubectl, tmp_path):
     deploy = shutil.copytree(ROOT / "deploy", tmp_path / "deploy", ignore=lambda *_: ["secrets"])
     run(deploy / "make-token")
+    overlay = deploy / "kustomization.yaml"
+    overlay.write_text(overlay.read_text().replace("# - { op:", "- { op:"))
     kubectl("label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
     kubectl("apply", "--validate=strict", "--warnings-as-errors", "--kustomize", deploy)
 
@@ -91,7 +93,7 @@ def test_the_manifests_are_valid_and_the_actors_scale_and_end_with_the_run(kubec
         assert get(kind, name) and name in json.dumps(learner["spec"]["volumes"])
     for pod in (learner, wait_for(lambda: pending("troupe-actors"))[0]):
         program, *flags = pod["spec"]["containers"][0]["command"]
-        run(BINARIES / program, *flags, "--help")
+        run(BINARIES / program, *(flag.replace("/data", "/") for flag in flags), "--help")
 
     for count in (5, 2):
         kubectl("patch", "job", "troupe-actors", f'--patch={{"spec": {{"parallelism": {count}}}}}')

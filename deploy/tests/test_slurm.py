@@ -26,13 +26,15 @@ SlurmctldPidFile={folder}/controller.pid
 SlurmdPidFile={folder}/%n.pid
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
+GresTypes=gpu
 SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 ReturnToService=2
 {nodes}
 PartitionName=low Nodes=ALL Default=YES PriorityTier=1
+PartitionName=graceful Nodes=ALL PriorityTier=1 GraceTime=60
 PartitionName=high Nodes=ALL PriorityTier=2
 """
 
@@ -46,10 +48,14 @@ class Slurm:
     def __call__(self, *command):
         return run(*command, cwd=self.folder, env=self.variables)
 
-    def submit(self, *arguments):
+    def submit(self, *arguments, flags=""):
         self.variables["TROUPE_PORT"] = str(free_port())
-        script = ROOT / "deploy/slurm/troupe.sbatch"
-        return self("sbatch", "--parsable", "--nodes=2", "--output=log", script, *arguments).strip()
+        words = f"--parsable --nodes=2 --ntasks-per-node=2 --output=log {flags}".split()
+        return self("sbatch", *words, ROOT / "deploy/slurm/troupe.sbatch", *arguments).strip()
+
+    def preempt(self):
+        flags = "--partition=high --nodes=2 --ntasks=4 --output=/dev/null"
+        self("sbatch", *flags.split(), "--wrap=sleep 5")
 
     def field(self, job, name):
         return re.search(rf"\b{name}=(\S+)", self("scontrol", "show", "job", job))[1]
@@ -86,13 +92,17 @@ def slurm():
     folder = Path(tempfile.mkdtemp())
     folder.chmod(0o755)
     nodes = "\n".join(
-        f"NodeName={name} NodeAddr=127.0.0.1 Port={free_port()} CPUs=2" for name in NODES
+        f"NodeName={name} NodeAddr=127.0.0.1 Port={free_port()} CPUs=2 RealMemory=4000 Gres=gpu:1"
+        for name in NODES
     )
     host = socket.gethostname().partition(".")[0]
     (folder / "slurm.conf").write_text(
         CONFIG.format(host=host, port=free_port(), folder=folder, nodes=nodes)
     )
-    (folder / "task.toml").write_text("steps = 1e12\nenv.id = 'CartPole-v1'\nfleet.envs = 16")
+    (folder / "task.toml").write_text(
+        "steps = 1e12\ndevice = 'cpu'\nenv.id = 'CartPole-v1'\nfleet.envs = 16"
+    )
+    (folder / "gres.conf").write_text("Name=gpu File=/dev/null")
     slurm, daemons = Slurm(folder), []
     run(find_tool("mungekey"), f"--keyfile={folder}/key")
     files = [f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed")]
@@ -127,14 +137,7 @@ def test_a_job_saves_requeues_and_resumes_and_at_last_completes(slurm):
     slurm.wait_for_restart(job, 1)
     slurm.wait_for_training()
 
-    slurm(
-        "sbatch",
-        "--partition=high",
-        "--nodes=2",
-        "--ntasks=4",
-        "--output=/dev/null",
-        "--wrap=sleep 5",
-    )
+    slurm.preempt()
     slurm.wait_for_restart(job, 2)
     slurm.wait_for_training()
     slurm("scancel", job)
@@ -147,6 +150,20 @@ def test_a_job_saves_requeues_and_resumes_and_at_last_completes(slurm):
     resumed = [int(step) for step in re.findall(r"resuming at step (\d+)", slurm.log())]
     assert [summary["step"] for summary in saved] == resumed and len(resumed) == 3
     assert last["finished"] and last["actors"] == 3
+
+
+@pytest.mark.parametrize("flags", ["--mem=1G --gres=gpu:1", "--mem-per-cpu=500M --gpus=1"])
+def test_actors_start_beside_memory_and_gpus_and_a_grace_time_ends_in_a_requeue(slurm, flags):
+    slurm.variables["TROUPE_LEARNER_STEP"] = flags.split()[1]
+    job = slurm.submit("task.toml", "my run", flags=f"--partition=graceful {flags}")
+    slurm.wait_for_training()
+    slurm.preempt()
+    slurm.wait_for_restart(job, 1)
+    slurm.wait_for_training()
+    assert (
+        f"resuming at step {json.loads(re.search('^{.*', slurm.log(), re.M)[0])['step']},"
+        in slurm.log()
+    )
 
 
 def test_a_mistake_fails_the_job_with_its_cause(slurm):

@@ -25,8 +25,8 @@ use crate::training::schedule;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Passed over at each restart: more than a killed learner can have handed out since it saved.
 const LOST_SEEDS: u64 = 1 << 20;
-/// Longer than an actor waits between attempts to join.
-const LAST_CALL_TIME: Duration = Duration::from_secs(2);
+/// Longer than an actor waits between attempts to join, or takes to start beside the learner.
+const LAST_CALL_TIME: Duration = Duration::from_secs(5);
 
 pub struct Options {
     pub config: Config,

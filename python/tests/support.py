@@ -1,6 +1,8 @@
 """What the tests of the client and of the deployments share."""
 
+import contextlib
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -11,6 +13,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARIES = ROOT / "target/release"
+_PORTS = iter(random.sample(range(10_000, 20_000), 10_000))
 
 
 def wait_for(attempt, seconds=120):
@@ -40,8 +43,10 @@ def run(*command, status=0, **options):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """From below the range that the kernel hands out, and never the same twice."""
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def copy_checkout(folder):

@@ -7,6 +7,8 @@ needs grpcio, is imported on first use.
 from __future__ import annotations
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 __all__ = ["Agent", "Client", "Run", "TroupeError", "connect", "train"]
@@ -22,3 +24,8 @@ else:
 
     def __dir__() -> list[str]:
         return __all__
+
+
+def _print_interpreter() -> None:
+    """The whole of the `troupe-python` command."""
+    sys.stdout.buffer.write(os.fsencode(sys.executable))

@@ -78,7 +78,8 @@ pub fn bottleneck(survey: &Survey, config: &Config) -> Option<Bottleneck> {
 
 /// What else deserves attention.
 pub fn notices(survey: &Survey, config: &Config) -> Vec<String> {
-    let mut notices = Vec::new();
+    let cause = survey.last_failure.iter().filter(|_| survey.state == State::Waiting);
+    let mut notices: Vec<_> = cause.map(|cause| format!("no actor is ready; {cause}")).collect();
     let working = working(survey);
     let busy: f64 = working.iter().map(|(_, shares)| shares.busy()).sum();
     let enough = ((busy / SATURATED).ceil() as usize).max(1);

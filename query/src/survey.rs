@@ -18,6 +18,8 @@ pub struct Survey {
     /// In the order of their ids.
     pub scenes: Arc<[Scene]>,
     pub set_aside: Vec<u32>,
+    /// Why the last actor to go did so, in one line.
+    pub last_failure: Option<String>,
 }
 
 #[derive(Default)]

@@ -84,6 +84,16 @@ fn a_guest_that_fails_does_not_end_a_local_run() {
 }
 
 #[test]
+fn status_says_why_a_run_has_no_actor() {
+    let sandbox = Sandbox::new(ROOMS);
+    let learner = sandbox.learner("");
+    sandbox.actor("--python nowhere").fails_with("cannot run nowhere");
+    learner.wait_for_log("no actors are left");
+    let status = sandbox.start("troupe status run --json").succeeds();
+    assert!(status["notices"][0].as_str().unwrap().contains("cannot run nowhere"), "{status}");
+}
+
+#[test]
 fn values_that_are_not_finite_are_named_and_reach_no_checkpoint() {
     for (fault, words) in
         [("nan observation", "NaN in `observation`"), ("infinite reward", "a reward of inf")]

@@ -5,7 +5,7 @@ use troupe_query::survey::{Actor, ActorState, State, Survey};
 use super::{Fleet, Lease, Member};
 
 impl Fleet {
-    /// The run's seconds are left at zero.
+    /// The run's seconds and its last failure are left empty.
     pub fn survey(&self) -> Survey {
         let state = match self.is_paused {
             true => State::Paused,
@@ -15,6 +15,7 @@ impl Fleet {
         Survey {
             state,
             seconds: 0.0,
+            last_failure: None,
             learner_busy: if state == State::Training { self.usage.learner_busy() } else { 0.0 },
             actors: self
                 .members()

@@ -77,6 +77,7 @@ struct State {
     env_has_worked: bool,
     false_starts: u32,
     last_fault: String,
+    last_departure: Option<String>,
     failure: Option<String>,
     /// By `Control`, which cannot be taken back.
     is_told_to_stop: bool,
@@ -101,6 +102,7 @@ impl Hub {
             env_has_worked: counters.step > 0,
             false_starts: 0,
             last_fault: String::new(),
+            last_departure: None,
             failure: None,
             is_told_to_stop: false,
             closing: None,
@@ -213,6 +215,10 @@ impl Hub {
             return;
         }
         tracing::warn!(actor = name, lease = lease.0, "{}", account.trim_end());
+        // A traceback begins with where, and ends with what.
+        let mut lines = account.trim().lines();
+        let ends = [lines.next(), lines.next_back()];
+        state.last_departure = Some(Vec::from_iter(ends.into_iter().flatten()).join(" "));
         if is_last {
             tracing::warn!("no actors are left; waiting for one to join");
         }
@@ -264,7 +270,11 @@ impl Hub {
 
     pub fn survey(&self) -> Survey {
         let state = self.lock();
-        let mut survey = Survey { seconds: state.clock.seconds(), ..state.fleet.survey() };
+        let mut survey = Survey {
+            seconds: state.clock.seconds(),
+            last_failure: state.last_departure.clone(),
+            ..state.fleet.survey()
+        };
         if state.is_told_to_stop || state.closing.is_some() || self.is_stopping() {
             survey.state = survey::State::Stopping;
         }

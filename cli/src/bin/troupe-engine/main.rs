@@ -136,7 +136,7 @@ fn act(args: args::Actor) -> Result<ExitCode> {
         is_local,
         envs: args.envs,
         cores: args.cores.unwrap_or_else(cores::half),
-        python: args.paths.python.or_else(installation::own_python),
+        python: args.paths.python.map_or_else(installation::own_python, |given| Ok(Some(given)))?,
         device: args.device,
         env_devices: (args.env_devices)
             .map(|list| list.into_iter().filter(|device| !device.is_empty()).collect()),
