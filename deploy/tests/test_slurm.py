@@ -152,9 +152,9 @@ def test_a_job_saves_requeues_and_resumes_and_at_last_completes(slurm):
     assert last["finished"] and last["actors"] == 3
 
 
-@pytest.mark.parametrize("flags", ["--mem=1G --gres=gpu:1", "--mem-per-cpu=500M --gpus=1"])
+@pytest.mark.parametrize("flags", ["--mem=1G --gres=gpu:1", "--mem-per-cpu=500M --gpus=2"])
 def test_actors_start_beside_memory_and_gpus_and_a_grace_time_ends_in_a_requeue(slurm, flags):
-    slurm.variables["TROUPE_LEARNER_STEP"] = flags.split()[1]
+    slurm.variables["TROUPE_LEARNER_STEP"] = "--gpus=1"
     job = slurm.submit("task.toml", "my run", flags=f"--partition=graceful {flags}")
     slurm.wait_for_training()
     slurm.preempt()
