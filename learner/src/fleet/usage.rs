@@ -78,7 +78,8 @@ impl Usage {
     }
 
     pub fn note_times(&mut self, lease: Lease, times: Times) {
-        if times.total() > 0.0 && self.actors.contains_key(&lease) && !self.in_step.insert(lease) {
+        let is_measured = self.since.is_some() && self.actors.contains_key(&lease);
+        if is_measured && times.total() > 0.0 && !self.in_step.insert(lease) {
             self.with_actor(lease, |sums| sums.times = sums.times + times);
         }
     }
