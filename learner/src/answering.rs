@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rand::SeedableRng;
-use tch::{Device, Tensor};
+use tch::Device;
 use tonic::Status;
 use troupe_common::rollout::Version;
 use troupe_policy::{Policy, Rng, categorical, host, runtime};
@@ -160,8 +160,7 @@ fn run(policy: &mut Policy, questions: &[&Question]) -> Outputs {
     for first in (0..rows).step_by(MAX_ROWS) {
         let count = MAX_ROWS.min(rows - first);
         let leaves: Vec<_> = leaves.iter().map(|leaf| rows_of(leaf, rows, first, count)).collect();
-        let state =
-            host::upload(Tensor::from_slice(rows_of(&states, rows, first, count)), policy.device());
+        let state = host::upload(rows_of(&states, rows, first, count), policy.device());
         let step = policy.step_on_bytes(
             &leaves,
             &state.view(policy.state_shape(count)),

@@ -54,6 +54,7 @@ fn main() {
         Tensor::randn([args.envs as i64, shape.state_rows() as i64, args.size as i64], FLOAT_CPU);
     let mut time_once = || {
         let mask: Vec<bool> = (0..rows).map(|_| !rng.random_bool(RESET_RATE)).collect();
+        let mask = Tensor::from_slice(&mask);
         let input = input.detach().set_requires_grad(true);
         // A write, as an optimiser step would make, so that the weights are repacked every time.
         let _ = parameters.flat().g_mul_scalar_(1.0);

@@ -14,12 +14,36 @@ pub struct Unfit {
     shape: Vec<i64>,
 }
 
-/// A copy of one leaf's bytes, `[..batch, ..leaf.shape()]`, in the leaf's own dtype.
-pub fn leaf_tensor(leaf: &Leaf, data: &[u8], batch: &[usize]) -> Tensor {
+/// A copy of one leaf's bytes, `[rows, ..leaf.shape()]`, in the leaf's own dtype.
+pub fn upload_leaf(leaf: &Leaf, data: &[u8], rows: usize, device: Device) -> Tensor {
     // libtorch reads as many bytes as the shape says.
-    assert_eq!(data.len(), batch.iter().product::<usize>() * leaf.bytes());
+    assert_eq!(data.len(), rows * leaf.bytes());
     let kind = kind_of(leaf.dtype());
-    Tensor::from_data_size(data, &sizes(&[batch, leaf.shape()].concat()), kind)
+    let shape = sizes(&[&[rows], leaf.shape()].concat());
+    if device == Device::Cpu {
+        return Tensor::from_data_size(data, &shape, kind);
+    }
+    // SAFETY: the view is only read, and is gone before `data` is.
+    let bytes = unsafe { view_of(data.as_ptr(), data.len()) };
+    send(&bytes, device).view_dtype(kind).view(&shape[..])
+}
+
+/// A copy of a tensor's bytes from any device, row-major.
+pub fn to_bytes(tensor: &Tensor) -> Vec<u8> {
+    let source = tensor.reshape([-1]).view_dtype(Kind::Uint8);
+    let mut bytes = Vec::with_capacity(source.numel());
+    // SAFETY: the view is of the vector's own room, and the copy fills it before it returns.
+    unsafe {
+        view_of(bytes.as_mut_ptr(), source.numel()).copy_(&source);
+        bytes.set_len(source.numel());
+    }
+    bytes
+}
+
+/// Lets a GPU copy straight to or from host memory. That must outlive the result.
+unsafe fn view_of(start: *const u8, len: usize) -> Tensor {
+    // SAFETY: the caller's promise.
+    unsafe { Tensor::from_blob(start, &[len as i64], &[1], Kind::Uint8, Device::Cpu) }
 }
 
 /// Overwrites `tensor` with the array of this name.
@@ -58,19 +82,21 @@ pub fn to_vec<T: Element + Copy>(tensor: &Tensor) -> Vec<T> {
     values
 }
 
-/// Moves a host tensor to `device` without waiting for the work that is queued there. CUDA stages
-/// pageable memory before it returns, so the source may be freed at once.
-pub fn upload(tensor: Tensor, device: Device) -> Tensor {
-    if device == Device::Cpu {
-        tensor
-    } else {
-        tensor.to_device_(device, tensor.kind(), true, false)
-    }
+/// A copy of `values` on `device`.
+pub fn upload<T: Element>(values: &[T], device: Device) -> Tensor {
+    let tensor = Tensor::from_slice(values);
+    if device == Device::Cpu { tensor } else { send(&tensor, device) }
+}
+
+/// Does not wait for the work that is queued on `device`. CUDA stages pageable memory before it
+/// returns, so the source may be freed at once.
+fn send(tensor: &Tensor, device: Device) -> Tensor {
+    tensor.to_device_(device, tensor.kind(), true, false)
 }
 
 /// For `index_select` on `device`.
 pub fn indices(rows: &[usize], device: Device) -> Tensor {
-    upload(Tensor::from_slice(&sizes(rows)), device)
+    upload(&sizes(rows), device)
 }
 
 /// A shape in libtorch's integers.

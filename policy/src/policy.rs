@@ -25,14 +25,14 @@ const VALUE_GAIN: f64 = 0.0;
 )]
 pub struct TooLarge(i64);
 
-/// T steps of N envs. Rows are time-major: row `t * N + n`.
+/// T steps of N envs, on the policy's device. Rows are time-major: row `t * N + n`.
 pub struct Inputs<'a> {
-    /// `[T * N, ..leaf shape]` for each leaf, raw and in its own dtype, on the policy's device.
+    /// `[T * N, ..leaf shape]` for each leaf, raw and in its own dtype.
     pub observations: &'a [Tensor],
     /// `[N, S, H]`, before the first step.
     pub state: &'a Tensor,
-    /// `[T * N]`: false where an observation opens an episode.
-    pub mask: &'a [bool],
+    /// Bool `[T * N]`: false where an observation opens an episode.
+    pub mask: &'a Tensor,
 }
 
 /// What acting needs.
@@ -87,7 +87,6 @@ impl Policy {
             Memory::Lstm => Some(Cell::Lstm),
             Memory::None => None,
         };
-        // The core comes first, as cuDNN uses weights in place only from the start of a buffer.
         let core = cell.map(|cell| {
             let shape =
                 Shape { cell, inputs: features, hidden: config.hidden, layers: config.layers };
@@ -127,8 +126,7 @@ impl Policy {
     /// The tensors of [`Inputs::observations`], from `rows` observations' bytes in each leaf.
     pub fn observations(&self, leaves: &[impl AsRef<[u8]>], rows: usize) -> Vec<Tensor> {
         (self.observation.leaves().iter().zip(leaves))
-            .map(|((_, leaf), data)| host::leaf_tensor(leaf, data.as_ref(), &[rows]))
-            .map(|tensor| host::upload(tensor, self.device()))
+            .map(|((_, leaf), data)| host::upload_leaf(leaf, data.as_ref(), rows, self.device()))
             .collect()
     }
 
@@ -162,6 +160,7 @@ impl Policy {
         mask: &[bool],
     ) -> Step {
         let observations = &self.observations(leaves, mask.len());
+        let mask = &host::upload(mask, self.device());
         self.step(&Inputs { observations, state, mask })
     }
 

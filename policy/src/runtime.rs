@@ -21,11 +21,7 @@ pub fn select_device(choice: DeviceChoice) -> Result<Device, DeviceError> {
         return Ok(Device::Cpu);
     };
     let no_cuda = |cause| DeviceError::NoCuda { choice, cause };
-    // The linker drops this library, as no symbol of it is named. Loading it only on demand
-    // also saves a CPU process about 300 MB.
-    // SAFETY: its initialisers register the CUDA backend with libtorch. It is never unloaded.
-    let backend = unsafe { libloading::Library::new("libtorch_cuda.so") };
-    std::mem::forget(backend.map_err(|error| no_cuda(format!("it does not load ({error})")))?);
+    troupe_cuda::load_backend().map_err(|error| no_cuda(format!("it does not load ({error})")))?;
     match Cuda::device_count() {
         0 => Err(no_cuda("libtorch finds no usable GPU or driver".to_owned())),
         count if index >= count as usize => Err(DeviceError::NoSuchGpu { choice, count }),

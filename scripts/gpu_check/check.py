@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs Troupe's reference tests and a training run on one device. It needs torch 2.11 and NumPy."""
+"""Runs Troupe's reference tests and training runs on one device. It needs torch 2.11 and NumPy."""
 
 import argparse
 import importlib.util
@@ -25,17 +25,21 @@ def torch_folder() -> Path:
     return Path(spec.origin).parent
 
 
-def run_tests(device: str, torch: Path) -> None:
+def test_variables(device: str, torch: Path) -> dict[str, str]:
     libraries = filter(None, [str(torch / "lib"), os.environ.get("LD_LIBRARY_PATH")])
-    variables = {
+    return {
         "LD_LIBRARY_PATH": os.pathsep.join(libraries),
         # The references are float32, and TF32 keeps only ten bits.
         "NVIDIA_TF32_OVERRIDE": "0",
         "TROUPE_REFERENCE_DIR": str(PACK / "reference"),
         "TROUPE_TEST_DEVICE": device,
     }
+
+
+def run_tests(variables: dict[str, str]) -> None:
     for test in sorted((PACK / "tests").iterdir()):
-        subprocess.run([test], env=os.environ | variables, check=True)
+        # libtorch records one CUDA graph at a time.
+        subprocess.run([test, "--test-threads=1"], env=os.environ | variables, check=True)
 
 
 def train(device: str, torch: Path, *settings: str) -> None:
@@ -55,10 +59,15 @@ def train(device: str, torch: Path, *settings: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", nargs="?", default="cuda:0", help="cuda:N, cpu or auto")
-    device = parser.parse_args().device
-    torch = torch_folder()
+    parser.add_argument("--time", action="store_true", help="time updates beside PyTorch instead")
+    args, torch = parser.parse_args(), torch_folder()
+    device, variables = args.device, test_variables(args.device, torch)
+    if args.time:
+        from timing import compare
+
+        return compare(PACK / "bin/update_bench", device, variables)
     try:
-        run_tests(device, torch)
+        run_tests(variables)
         for memory in ("gru", "lstm"):
             train(device, torch, f"network.memory={memory}", f"fleet.device={device}")
         train(device, torch, "fleet.device=cpu", "ppo.max_lag=0")

@@ -20,6 +20,15 @@ impl Adam {
         Self { mean: parameters.zeros_like(), mean_square: parameters.zeros_like(), steps: 0 }
     }
 
+    /// Counts a step, and gives the numbers that [`Self::step`] needs for it: the step's size, and
+    /// epsilon. Both bias corrections are moved into them, and so out of the arrays.
+    pub fn next_rates(&mut self, learning_rate: f64) -> [f32; 2] {
+        self.steps += 1;
+        let correction = |beta: f64| 1.0 - beta.powf(self.steps as f64);
+        let root = correction(BETA_2).sqrt();
+        [learning_rate * root / correction(BETA_1), EPSILON * root].map(|rate| rate as f32)
+    }
+
     /// Moves `parameters`, zeroes `gradients`, and returns their norm before clipping.
     ///
     /// A gradient that is not finite moves neither the parameters nor the moments. That is decided
@@ -28,7 +37,7 @@ impl Adam {
         &mut self,
         parameters: &mut Tensor,
         gradients: &mut Tensor,
-        learning_rate: f64,
+        rates: &Tensor,
         max_norm: f64,
     ) -> Tensor {
         let norm = gradients.dot(gradients).sqrt();
@@ -36,17 +45,14 @@ impl Adam {
         let scale = (norm.reciprocal() * max_norm).clamp_max(1.0) * &is_usable;
         let _ = gradients.g_mul_(&scale).nan_to_num_(0.0, 0.0, 0.0);
 
-        self.steps += 1;
         let _ = self.mean.lerp_tensor_(gradients, &(&is_usable * (1.0 - BETA_1)));
         let _ = self.mean_square.lerp_tensor_(&gradients.square_(), &(&is_usable * (1.0 - BETA_2)));
 
-        // With both bias corrections moved out of the arrays, and `gradients` as scratch space.
-        let correction = |beta: f64| 1.0 - beta.powf(self.steps as f64);
-        let root = correction(BETA_2).sqrt();
+        // With `gradients` as scratch space.
         let mut step = self.mean_square.sqrt_out(gradients);
-        step += EPSILON * root;
+        step += rates.get(1);
         let mut step = self.mean.div_out(&step, &step);
-        step *= is_usable * (learning_rate * root / correction(BETA_1));
+        step *= is_usable * rates.get(0);
         *parameters -= step;
         let _ = gradients.zero_();
         norm
@@ -61,6 +67,16 @@ mod tests {
 
     use super::*;
 
+    fn step(
+        adam: &mut Adam,
+        parameters: &mut Tensor,
+        gradients: &mut Tensor,
+        max_norm: f64,
+    ) -> Tensor {
+        let rates = Tensor::from_slice(&adam.next_rates(0.1));
+        adam.step(parameters, gradients, &rates, max_norm)
+    }
+
     #[test]
     fn it_follows_libtorchs_adam_with_clipping() {
         let start = Tensor::from_slice(&[1.0f32, -2.0, 0.003]);
@@ -72,7 +88,7 @@ mod tests {
         for _ in 0..30 {
             reference.backward_step_clip_norm(&theirs.square().sum(Kind::Float), 2.0);
             let mut gradients = &ours * 2.0;
-            let _ = adam.step(&mut ours, &mut gradients, 0.1, 2.0);
+            let _ = step(&mut adam, &mut ours, &mut gradients, 2.0);
             assert!(ours.allclose(&theirs, 1e-4, 1e-5, false), "{ours} {theirs}");
             assert_eq!(to_vec::<f32>(&gradients), [0.0; 3]);
         }
@@ -86,13 +102,13 @@ mod tests {
             let mut parameters = Tensor::from_slice(&[1.0f32, 2.0]);
             let mut adam = Adam::new(&parameters);
             let _ =
-                adam.step(&mut parameters, &mut Tensor::from_slice(&[3f32, 4.0]), 0.1, max_norm);
+                step(&mut adam, &mut parameters, &mut Tensor::from_slice(&[3f32, 4.0]), max_norm);
             let state = |parameters: &Tensor, adam: &Adam| {
                 [parameters, &adam.mean, &adam.mean_square].map(to_vec::<f32>)
             };
             let before = state(&parameters, &adam);
             let norm =
-                adam.step(&mut parameters, &mut Tensor::from_slice(&[3.0, bad]), 0.1, max_norm);
+                step(&mut adam, &mut parameters, &mut Tensor::from_slice(&[3.0, bad]), max_norm);
             assert!(!norm.double_value(&[]).is_finite());
             assert_eq!(state(&parameters, &adam), before);
         }

@@ -19,17 +19,18 @@ pub struct Coefficients {
     pub dual_clip: Option<f64>,
     pub value_clip: bool,
     pub value: f64,
-    pub entropy: f64,
+    /// On the device, as it follows a schedule and a CUDA graph would fix a number for good.
+    pub entropy: Tensor,
 }
 
-impl From<&PpoConfig> for Coefficients {
-    fn from(config: &PpoConfig) -> Self {
+impl Coefficients {
+    pub fn new(config: &PpoConfig, entropy: Tensor) -> Self {
         Self {
             clip: config.clip,
             dual_clip: config.dual_clip,
             value_clip: config.value_clip,
             value: config.value_coef,
-            entropy: config.entropy_coef,
+            entropy,
         }
     }
 }
@@ -74,7 +75,7 @@ pub fn ppo(
 
     let entropy = weighted_mean(&new.entropy);
     Losses {
-        total: &policy + &value * coefficients.value - &entropy * coefficients.entropy,
+        total: &policy + &value * coefficients.value - &entropy * &coefficients.entropy,
         policy,
         value,
         entropy,

@@ -8,11 +8,12 @@ use troupe_common::config::{Config, PpoConfig};
 use troupe_common::even_split;
 use troupe_common::rollout::Rollout;
 use troupe_common::schema::Spaces;
+use troupe_cuda::Replayer;
 use troupe_policy::{Inputs, Policy, Rng, Scale, TooLarge, categorical, host};
 use troupe_store::UpdateMetrics;
 
 use super::adam::Adam;
-use super::loss::{self, Coefficients, Targets};
+use super::loss::{self, Coefficients, Losses, Targets};
 use super::moments::Moments;
 use super::prepared::Prepared;
 use super::returns::{Steps, gae};
@@ -27,6 +28,7 @@ pub struct Trainer {
     pub(super) return_moments: Option<Moments>,
     pub(super) rng: Rng,
     gradients: Tensor,
+    replayer: Replayer,
     config: PpoConfig,
 }
 
@@ -52,6 +54,7 @@ impl Trainer {
                 .collect(),
             return_moments: config.network.normalize_returns.then(|| moments(policy.value_scale())),
             gradients: policy.parameters().track_gradients(),
+            replayer: Replayer::default(),
             policy,
             rng,
             config: config.ppo.clone(),
@@ -64,7 +67,7 @@ impl Trainer {
 
     /// What actors load.
     pub fn weights(&self) -> Bytes {
-        super::saving::bytes_of(&self.policy.parameters().flat())
+        host::to_bytes(&self.policy.parameters().flat()).into()
     }
 
     /// Trains on one batch. `progress`, from 0 to 1, moves the schedules. `is_stopping`
@@ -79,7 +82,6 @@ impl Trainer {
         let learning_rate =
             anneal(config.learning_rate, config.final_learning_rate_scale, progress);
         let entropy = anneal(config.entropy_coef, config.final_entropy_scale, progress);
-        let coefficients = Coefficients { entropy, ..(&config).into() };
 
         let Rollout { envs, rewards, values, next_values, outcomes, .. } = batch;
         let steps = Steps { envs: *envs, rewards, values, next_values, outcomes };
@@ -103,7 +105,6 @@ impl Trainer {
         }
         let prepared = self.prepare(batch, &advantages, &returns, &transitions);
 
-        let mut log_prob_gap = None;
         let mut diagnostics = Vec::new();
         let mut order: Vec<usize> = (0..batch.envs).collect();
         'epochs: for _ in 0..config.epochs {
@@ -111,33 +112,7 @@ impl Trainer {
             let mut unused = &order[..];
             for size in even_split(batch.envs, config.minibatches) {
                 let sequences = unused.split_off(..size).expect("the sizes add up");
-                let Prepared { observations, state, mask, actions, targets } =
-                    &prepared.select(sequences);
-                let unroll = self.policy.unroll(&Inputs { observations, state, mask });
-                let likelihood = categorical::likelihood(&unroll.logits, actions);
-                let losses =
-                    loss::ppo(&likelihood, &unroll.normalized_values, targets, &coefficients);
-                unroll.backward(&losses.total);
-                let mut parameters = self.policy.parameters().trained();
-                let norm = self.adam.step(
-                    &mut parameters,
-                    &mut self.gradients,
-                    learning_rate,
-                    config.max_grad_norm,
-                );
-
-                log_prob_gap.get_or_insert_with(|| {
-                    (likelihood.log_probs.detach() - &targets.old_log_probs).abs().max()
-                });
-                let row = [
-                    losses.policy,
-                    losses.value,
-                    losses.entropy,
-                    losses.approx_kl,
-                    losses.clip_fraction,
-                    norm,
-                ];
-                diagnostics.extend(row.map(|scalar| scalar.detach()));
+                diagnostics.push(self.descend(prepared.select(sequences), learning_rate, entropy));
                 if is_stopping() {
                     break 'epochs;
                 }
@@ -151,10 +126,10 @@ impl Trainer {
         }
 
         // The update's one read from the device.
-        diagnostics.extend(log_prob_gap);
         let diagnostics: Vec<f32> = host::to_vec(&Tensor::stack(&diagnostics, 0));
-        let (rows, gap) = diagnostics.as_chunks::<6>();
-        let finite: Vec<_> = rows.iter().filter(|[.., norm]| norm.is_finite()).collect();
+        let (rows, _) = diagnostics.as_chunks::<7>();
+        let finite: Vec<_> = rows.iter().filter(|[.., norm, _]| norm.is_finite()).collect();
+        let [.., log_prob_gap] = rows[0];
         let [policy_loss, value_loss, entropy, approx_kl, clip_fraction, grad_norm] =
             std::array::from_fn(|column| {
                 finite.iter().map(|row| row[column]).sum::<f32>() / finite.len().max(1) as f32
@@ -173,10 +148,35 @@ impl Trainer {
                 explained_variance: (1.0 - variance(&advantages) / variance(&returns).max(1e-12))
                     as f32,
                 value_mean: mean_and_variance(values, &transitions).0 as f32,
-                log_prob_gap: gap[0],
+                log_prob_gap,
                 ..Default::default()
             }),
         }
+    }
+
+    /// One step of the optimiser. Gives its diagnostics, on the device.
+    fn descend(&mut self, mut minibatch: Vec<Tensor>, learning_rate: f64, entropy: f64) -> Tensor {
+        let Self { policy, adam, gradients, replayer, config, .. } = self;
+        let [size, epsilon] = adam.next_rates(learning_rate);
+        minibatch.push(host::upload(&[size, epsilon, entropy as f32], policy.device()));
+        // On a GPU this is recorded and replayed, so all that varies comes in as a tensor.
+        replayer.run(minibatch, |inputs| {
+            let (rates, minibatch) = inputs.split_last().expect("they were just added");
+            let Prepared { observations, state, mask, actions, targets } =
+                &Prepared::from_list(minibatch);
+            let unroll = policy.unroll(&Inputs { observations, state, mask });
+            let likelihood = categorical::likelihood(&unroll.logits, actions);
+            let coefficients = Coefficients::new(config, rates.get(2));
+            let losses = loss::ppo(&likelihood, &unroll.normalized_values, targets, &coefficients);
+            unroll.backward(&losses.total);
+            let mut parameters = policy.parameters().trained();
+            let norm = adam.step(&mut parameters, gradients, rates, config.max_grad_norm);
+
+            let _no_grad = tch::no_grad_guard();
+            let gap = (likelihood.log_probs - &targets.old_log_probs).abs().max();
+            let Losses { policy, value, entropy, approx_kl, clip_fraction, .. } = losses;
+            Tensor::stack(&[policy, value, entropy, approx_kl, clip_fraction, norm, gap], 0)
+        })
     }
 
     /// Steps that are not `transitions` get no weight.
@@ -189,7 +189,7 @@ impl Trainer {
     ) -> Prepared {
         let rows = batch.outcomes.len();
         let device = self.policy.device();
-        let upload = |values: &[f32]| host::upload(Tensor::from_slice(values), device);
+        let upload = |values: &[f32]| host::upload(values, device);
         let in_value_units =
             |values| self.policy.value_scale().normalize(self.policy.parameters(), &upload(values));
         let (mean, variance) = mean_and_variance(advantages, transitions);
@@ -200,8 +200,8 @@ impl Trainer {
         Prepared {
             observations: self.policy.observations(&batch.observations, rows),
             state: upload(&batch.state).view(self.policy.state_shape(batch.envs)),
-            mask: batch.mask(),
-            actions: host::upload(Tensor::from_slice(&batch.actions), device),
+            mask: host::upload(&batch.mask(), device),
+            actions: host::upload(&batch.actions, device),
             targets: Targets {
                 old_log_probs: upload(&batch.log_probs),
                 old_values: in_value_units(&batch.values),
@@ -214,7 +214,7 @@ impl Trainer {
 
     fn absorb_returns(&mut self, returns: &[f32], transitions: &[usize]) {
         if let Some(moments) = &mut self.return_moments {
-            let returns = host::upload(Tensor::from_slice(returns), self.policy.device());
+            let returns = host::upload(returns, self.policy.device());
             moments.absorb(&returns, transitions, self.policy.parameters());
         }
     }

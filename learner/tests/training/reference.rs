@@ -117,7 +117,7 @@ fn the_ppo_losses_and_their_gradients_match_the_reference() {
             dual_clip: params["dual_clip"].as_f64(),
             value_clip: params["value_clip"] == true,
             value: params["value_coef"].as_f64().unwrap(),
-            entropy: params["entropy_coef"].as_f64().unwrap(),
+            entropy: Tensor::from(params["entropy_coef"].as_f64().unwrap() as f32).to(device),
         };
         let losses = loss::ppo(&likelihood("new"), &inputs["value_new"], &targets, &coefficients);
         losses.total.backward();

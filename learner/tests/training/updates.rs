@@ -21,6 +21,10 @@ const ROWS: usize = STEPS * ENVS;
 const HIDDEN: usize = 8;
 
 fn trainer(overrides: &[&str]) -> Trainer {
+    trainer_on(*DEVICE, overrides)
+}
+
+fn trainer_on(device: tch::Device, overrides: &[&str]) -> Trainer {
     let overrides: Vec<_> = overrides.iter().map(ToString::to_string).collect();
     let text = format!(
         "env.id = 'Unused-v0'\nnetwork = {{ hidden = {HIDDEN}, normalize_observations = true }}\nppo.minibatches = 2"
@@ -29,7 +33,7 @@ fn trainer(overrides: &[&str]) -> Trainer {
     let action = Leaf::Discrete { n: 2, start: 0 };
     let trees = SpaceTrees { observation: Tree::Leaf(observation), action: Tree::Leaf(action) };
     let config = Config::parse(&text, &overrides).unwrap();
-    Trainer::new(&config, &Spaces::try_from(trees).unwrap(), *DEVICE).unwrap()
+    Trainer::new(&config, &Spaces::try_from(trees).unwrap(), device).unwrap()
 }
 
 fn column(values: &[f32]) -> Vec<Bytes> {
@@ -91,6 +95,34 @@ fn the_scale_of_the_rewards_changes_only_the_units_of_the_values() {
     for scale in [1e-4, 1e4] {
         let pairs = weights_with(1.0).into_iter().zip(weights_with(scale));
         assert!(pairs.map(|(a, b)| (a - b).abs()).all(|difference| difference < 1e-4), "{scale}");
+    }
+}
+
+/// On a GPU, three minibatches of four sequences make two graphs, whose replays must take in each new
+/// batch and each schedule's new value.
+#[test]
+fn the_device_follows_the_cpu_and_both_follow_the_schedules() {
+    for memory in ["gru", "lstm", "none"].map(|name| format!("network.memory={name}")) {
+        let rows = if memory.ends_with("lstm") { 2 } else { usize::from(memory.ends_with("gru")) };
+        let weights_on = |device, schedule: &str| {
+            let settings = [&memory, "ppo.minibatches=3", "ppo.entropy_coef=30", schedule];
+            let mut trainer = trainer_on(device, &settings);
+            for seed in 0..4 {
+                let mut batch = random_batch(seed);
+                batch.state = batch.state.repeat(rows);
+                batch.outcomes[3 * seed as usize] = Outcome::Terminated;
+                trainer.update(&batch, seed as f64 / 4.0, &|| false);
+            }
+            bytemuck::pod_collect_to_vec::<u8, f32>(&trainer.weights())
+        };
+        let ours = weights_on(*DEVICE, "seed=0");
+        let distance = |schedule| {
+            let theirs = weights_on(tch::Device::Cpu, schedule);
+            ours.iter().zip(theirs).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max)
+        };
+        assert!(distance("seed=0") < 1e-4, "{memory}: {}", distance("seed=0"));
+        assert!(distance("ppo.final_entropy_scale=0") > 1e-3);
+        assert!(distance("ppo.final_learning_rate_scale=1") > 1e-3);
     }
 }
 

@@ -26,7 +26,7 @@ fn policy(leaves: &[Leaf], config: &NetworkConfig) -> Policy {
 }
 
 fn observe(leaf: &Leaf, rows: usize, rng: &mut Rng) -> Tensor {
-    let blank = host::leaf_tensor(leaf, &vec![0; rows * leaf.bytes()], &[rows]);
+    let blank = host::upload_leaf(leaf, &vec![0; rows * leaf.bytes()], rows, tch::Device::Cpu);
     let range = match *leaf {
         Leaf::Discrete { n, start } => start..start + n as i64,
         Leaf::Box { .. } => 0..4,
@@ -45,7 +45,7 @@ fn an_unroll_equals_its_steps_and_every_parameter_gets_a_gradient() {
         boxed(DType::Bool, &[]),
     ];
     let (steps, envs) = (4, 2);
-    let mask = [true, false, true, true, false, true, true, true];
+    let mask = host::upload(&[true, false, true, true, false, true, true, true], *DEVICE);
     for memory in [Memory::Gru, Memory::Lstm, Memory::None] {
         let config = NetworkConfig {
             memory,
@@ -62,7 +62,7 @@ fn an_unroll_equals_its_steps_and_every_parameter_gets_a_gradient() {
             Tensor::ones([envs as i64, config.state_rows() as i64, 8], (Kind::Float, *DEVICE));
 
         let (mut state, mut logits, mut values) = (first.copy(), Vec::new(), Vec::new());
-        for (t, mask) in mask.chunks(envs).enumerate() {
+        for (t, mask) in mask.split(envs as i64, 0).iter().enumerate() {
             let observations =
                 &observations.each_ref().map(|all| all.narrow(0, (t * envs) as i64, envs as i64));
             let step = policy.step(&Inputs { observations, state: &state, mask });
@@ -123,7 +123,11 @@ fn an_image_reads_the_same_with_its_channels_first_or_last() {
     let state = &Tensor::zeros([2, 0, 64], (Kind::Float, *DEVICE));
     let values = |leaf: Leaf, frames: Tensor| {
         policy(&[leaf], &config)
-            .step(&Inputs { observations: &[frames], state, mask: &[true; 2] })
+            .step(&Inputs {
+                observations: &[frames],
+                state,
+                mask: &host::upload(&[true; 2], *DEVICE),
+            })
             .values
     };
     let transposed = frames.permute([0, 3, 1, 2]).contiguous();

@@ -1,4 +1,4 @@
-//! Both recurrent paths against a plain loop over libtorch's own cells, in float64.
+//! Every recurrent path against a plain loop over libtorch's own cells, in float64.
 
 use rand::{RngExt, SeedableRng};
 use tch::{Device, Kind, Tensor};
@@ -99,14 +99,14 @@ fn check(inputs: usize, hidden: usize, layers: usize, cases: &[(usize, usize, f6
 }
 
 #[test]
-fn both_paths_match_over_habitats_grid() {
+fn all_paths_match_over_habitats_grid() {
     let grid =
         [1, 2, 3, 4, 8, 13, 16, 31, 32, 64].map(|t| [1, 2, 3, 4, 5, 8].map(|n| (t, n, 1.0 / 25.0)));
     check(32, 32, 2, grid.as_flattened());
 }
 
 #[test]
-fn both_paths_match_at_awkward_sizes_and_reset_rates() {
+fn all_paths_match_at_awkward_sizes_and_reset_rates() {
     let cases = [(1, 1, 1.0), (5, 3, 1.0), (7, 2, 0.0), (9, 17, 0.3), (2, 1, 0.5)];
     check(1, 1, 1, &cases);
     check(7, 19, 3, &cases);

@@ -1,7 +1,6 @@
 //! The CPU path: matrix products and fused cells on plain memory, with a hand-derived backward pass.
 //!
-//! Nothing is packed or sorted; a reset is just a row of zeros. This file joins the kernels to
-//! libtorch, whose autograd sees the outputs as leaves.
+//! Nothing is packed or sorted; a reset is just a row of zeros.
 
 mod activations;
 mod cells;
@@ -15,7 +14,7 @@ use troupe_common::even_split;
 
 use self::layer::{ForwardWeights, RawWeights};
 use self::slab::Slab;
-use super::{Pass, Shape};
+use super::{LayerWeights, Shape};
 use crate::host::{floats, floats_mut};
 
 /// Fewer rows than this waste most of each pass over the recurrent weights.
@@ -37,20 +36,21 @@ impl Fused {
         Self { shape, weights: Vec::new(), revision: None, slabs: Vec::new(), active: 0 }
     }
 
-    pub fn forward<'a>(
-        &'a mut self,
-        weights: Vec<[&'a Tensor; 4]>,
+    /// Gives the output and the last state.
+    pub fn forward(
+        &mut self,
+        weights: &[LayerWeights],
         revision: i64,
         input: &Tensor,
         state: &Tensor,
         mask: &[bool],
-    ) -> Pass<'a> {
+    ) -> (Tensor, Tensor) {
         let shape = self.shape;
         let (input, state) = (input.contiguous(), state.contiguous());
         let envs = state.size()[0] as usize;
         if self.revision.replace(revision) != Some(revision) {
             self.weights =
-                for_each_layer(&weights, |layer, raw| ForwardWeights::new(shape, layer, raw));
+                for_each_layer(weights, |layer, raw| ForwardWeights::new(shape, layer, raw));
         }
 
         self.active = (envs / MIN_SLAB_ENVS).clamp(1, rayon::current_num_threads());
@@ -72,38 +72,25 @@ impl Fused {
             slab.write_output(floats_mut(&mut output));
             slab.write_state(floats_mut(&mut last_state));
         }
-        let is_tracked =
-            [weights[0][0], &input, &state].iter().any(|tensor| tensor.requires_grad());
-        Pass {
-            output: output.set_requires_grad(is_tracked),
-            state: last_state.set_requires_grad(is_tracked),
-            fused: Some(Backward { fused: self, weights, input, state }),
-        }
+        (output, last_state)
     }
-}
 
-/// Borrows the kernel's buffers, so that no other pass can overwrite them first.
-pub struct Backward<'a> {
-    fused: &'a mut Fused,
-    weights: Vec<[&'a Tensor; 4]>,
-    input: Tensor,
-    state: Tensor,
-}
-
-impl Backward<'_> {
-    /// Carries on from the gradients that autograd left on the pass's results.
-    pub fn run(self, output: &Tensor, last_state: &Tensor) {
-        let Self { fused, weights, input, state } = self;
-        let shape = fused.shape;
+    /// Adds to the weights' gradients, and gives those of the latest pass's input and first state.
+    pub fn backward(
+        &mut self,
+        weights: &[LayerWeights],
+        d_output: &Tensor,
+        d_last_state: &Tensor,
+    ) -> (Tensor, Tensor) {
+        let shape = self.shape;
         let layers =
-            for_each_layer(&weights, |layer, raw| layer::BackwardWeights::new(shape, layer, raw));
-        let slabs = &mut fused.slabs[..fused.active];
-        let (d_output, d_last_state) = (gradient_of(output), gradient_of(last_state));
-        let (d_output, d_last_state) = (floats(&d_output), floats(&d_last_state));
-        in_parallel(slabs, |slab| slab.backward(&layers, d_output, d_last_state));
+            for_each_layer(weights, |layer, raw| layer::BackwardWeights::new(shape, layer, raw));
+        let slabs = &mut self.slabs[..self.active];
+        let (from_output, from_state) = (floats(d_output), floats(d_last_state));
+        in_parallel(slabs, |slab| slab.backward(&layers, from_output, from_state));
 
-        let mut d_input = Tensor::empty(input.size(), FLOAT_CPU);
-        let mut d_state = Tensor::empty(state.size(), FLOAT_CPU);
+        let mut d_input = Tensor::empty([d_output.size()[0], shape.inputs as i64], FLOAT_CPU);
+        let mut d_state = Tensor::empty(d_last_state.size(), FLOAT_CPU);
         for slab in slabs {
             slab.write_input_gradient(floats_mut(&mut d_input));
             slab.write_state(floats_mut(&mut d_state));
@@ -112,25 +99,12 @@ impl Backward<'_> {
                 cells::add(floats_mut(&mut weight.grad()), gradient);
             }
         }
-
-        // tch has no custom autograd functions, but the gradient of x · g by x is g.
-        [(input, d_input), (state, d_state)]
-            .iter()
-            .filter(|(source, _)| source.requires_grad())
-            .map(|(source, gradient)| source.view([-1]).dot(&gradient.view([-1])))
-            .reduce(|sum, term| sum + term)
-            .inspect(|surrogate| surrogate.backward());
+        (d_input, d_state)
     }
 }
 
-/// Zeros for a result that the loss did not use.
-fn gradient_of(result: &Tensor) -> Tensor {
-    let gradient = result.grad();
-    if gradient.defined() { gradient.contiguous() } else { result.zeros_like() }
-}
-
 fn for_each_layer<T: Send>(
-    weights: &[[&Tensor; 4]],
+    weights: &[LayerWeights],
     make: impl Fn(usize, RawWeights) -> T + Sync,
 ) -> Vec<T> {
     let raw: Vec<RawWeights> = weights.iter().map(|layer| layer.map(floats)).collect();
