@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use backon::{ExponentialBuilder, Retryable};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -18,9 +18,9 @@ use tonic::{Code, Status, Streaming};
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::Config;
 use troupe_common::dial::{Connection, Destination, DialError, Trust};
-use troupe_common::rollout::{Credit, Weights};
+use troupe_common::rollout::{Credit, Score, Weights};
 use troupe_common::scenes::Assignment;
-use troupe_common::wire::{WeightsAssembler, WireError, printable};
+use troupe_common::wire::{WeightsAssembler, WireError, encode_score, printable};
 use troupe_proto::MAX_CONTROL_BYTES;
 use troupe_proto::v1::training_client::TrainingClient;
 use troupe_proto::v1::{self as proto, join_request, join_response};
@@ -53,6 +53,7 @@ pub enum Order {
     Collect(Credit, Instant),
     /// Only wakes the collector: [`Link::weights`] has them.
     NewWeights,
+    Evaluate,
 }
 
 /// How a link, or an attempt at one, ended.
@@ -104,6 +105,7 @@ pub struct Link<'a> {
     pub run: String,
     pub config: Config,
     lease: u64,
+    client: Client,
     control: mpsc::Sender<proto::JoinRequest>,
     rollouts: mpsc::Sender<proto::PushRolloutsRequest>,
     orders: Receiver<Order>,
@@ -132,12 +134,12 @@ impl<'a> Link<'a> {
         meter: &Meter,
         interrupt: &'a Interrupt,
     ) -> Result<Self, Parting> {
-        let Joined { client, control, responses, welcome } = runtime.block_on(async {
-            tokio::select! {
-                joined = persist(&options.learner, options.patience, hello) => joined,
-                () = until(|| interrupt.is_set()) => Err(Parting::Done),
-            }
-        })?;
+        let Joined { client, control, responses, welcome } = runtime
+            .block_on(unless(
+                || interrupt.is_set(),
+                persist(&options.learner, options.patience, hello),
+            ))
+            .ok_or(Parting::Done)??;
         let proto::Welcome { lease, config, run } = welcome;
         let config = Config::parse(&config, &[]).map_err(|error| {
             Parting::Refused(anyhow!("cannot read the learner's config: {error}"))
@@ -150,14 +152,14 @@ impl<'a> Link<'a> {
         runtime.spawn(beat(control.downgrade(), meter.clone(), pulse.min(LONGEST_PULSE)));
         let is_waking = Arc::new(AtomicBool::new(false));
         let waking = is_waking.clone();
-        let (mut pusher, done) = (client.clone(), interrupt.clone());
+        let (mut pusher, watcher, done) = (client.clone(), client.clone(), interrupt.clone());
         let streams = runtime.spawn(async move {
             let data_streams = async {
                 let ended = tokio::select! {
                     pushed = pusher.push_rollouts(ReceiverStream::new(unsent)) => {
                         pushed.map(drop).map_err(Parting::from)
                     }
-                    read = read_weights(client, lease, weights_sender, &waking, &order_sender) => read,
+                    read = read_weights(watcher, lease, weights_sender, &waking, &order_sender) => read,
                 };
                 // The control stream usually ends too, with the better account.
                 sleep(FAREWELL_TIME).await;
@@ -177,6 +179,7 @@ impl<'a> Link<'a> {
             run,
             config,
             lease,
+            client,
             control,
             rollouts,
             orders,
@@ -208,13 +211,7 @@ impl<'a> Link<'a> {
 
     /// This never fails: if the learner has gone, the link is over or about to be.
     fn send<T>(&self, stream: &mpsc::Sender<T>, message: T) {
-        self.runtime.block_on(async {
-            tokio::select! {
-                biased;
-                _ = stream.send(message) => {}
-                () = until(|| self.is_over()) => {}
-            }
-        });
+        self.runtime.block_on(unless(|| self.is_over(), stream.send(message)));
     }
 
     pub fn next_order(&self, wait: bool) -> Option<Order> {
@@ -229,6 +226,11 @@ impl<'a> Link<'a> {
         order
     }
 
+    pub fn courier(&self) -> Courier {
+        let (client, control) = (self.client.clone(), self.control.downgrade());
+        Courier { lease: self.lease, client, control, runtime: self.runtime.handle().clone() }
+    }
+
     /// The newest.
     pub fn weights(&self) -> Option<Weights> {
         self.weights.borrow().clone()
@@ -241,6 +243,41 @@ impl<'a> Link<'a> {
         let ended = runtime.block_on(async { timeout(FAREWELL_TIME, &mut streams).await });
         streams.abort();
         ended.ok().and_then(Result::ok).unwrap_or(Parting::Lost("it does not answer".to_owned()))
+    }
+}
+
+/// What an evaluation's own thread needs of a link.
+pub struct Courier {
+    lease: u64,
+    client: Client,
+    control: mpsc::WeakSender<proto::JoinRequest>,
+    runtime: Handle,
+}
+
+impl Courier {
+    pub fn fetch_weights(&mut self, interrupt: &Interrupt) -> anyhow::Result<Weights> {
+        let request = proto::WatchWeightsRequest { lease: self.lease };
+        let fetch = async {
+            let mut chunks = self.client.get_evaluation_weights(request).await?.into_inner();
+            let mut assembler = WeightsAssembler::default();
+            while let Some(chunk) = chunks.message().await? {
+                if let Some(weights) = assembler.push(chunk)? {
+                    return Ok(weights);
+                }
+            }
+            Err(anyhow!(BROKEN))
+        };
+        self.runtime
+            .block_on(unless(|| interrupt.is_set(), fetch))
+            .unwrap_or(Err(anyhow!("interrupted")))
+    }
+
+    pub fn deliver(self, score: Result<Score, String>, interrupt: &Interrupt) {
+        // A job that was called off has not failed.
+        let Some(control) = self.control.upgrade().filter(|_| !interrupt.is_set()) else { return };
+        let message = Some(join_request::Message::Evaluated(encode_score(score)));
+        self.runtime
+            .block_on(unless(|| interrupt.is_set(), control.send(proto::JoinRequest { message })));
     }
 }
 
@@ -317,6 +354,7 @@ async fn read_orders(
             Some(join_response::Message::Credit(credit)) => {
                 Order::Collect(credit.try_into()?, Instant::now())
             }
+            Some(join_response::Message::Evaluate(_)) => Order::Evaluate,
             Some(join_response::Message::Stop(_)) => return Err(Parting::Done),
             Some(join_response::Message::Welcome(_)) | None => {
                 return Err(WireError::Missing("order").into());
@@ -352,8 +390,16 @@ async fn read_weights(
     Ok(())
 }
 
-async fn until(condition: impl Fn() -> bool) {
-    while !condition() {
-        sleep(POLL_INTERVAL).await;
+/// Gives up on `work` once `is_over`.
+async fn unless<T>(is_over: impl Fn() -> bool, work: impl Future<Output = T>) -> Option<T> {
+    let over = async {
+        while !is_over() {
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        result = work => Some(result),
+        () = over => None,
     }
 }

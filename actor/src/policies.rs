@@ -17,6 +17,10 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn new(version: Version, policy: Policy) -> Rc<Self> {
+        Rc::new(Self { version, policy: RefCell::new(policy) })
+    }
+
     pub fn zero_state(&self, envs: usize) -> Tensor {
         let policy = self.policy.borrow();
         Tensor::zeros(policy.state_shape(envs), (Kind::Float, policy.device()))
@@ -24,6 +28,28 @@ impl Snapshot {
 
     pub fn step(&self, leaves: &[impl AsRef<[u8]>], state: &Tensor, mask: &[bool]) -> Step {
         self.policy.borrow_mut().step_on_bytes(leaves, state, mask)
+    }
+}
+
+/// How actions are chosen.
+#[derive(Clone)]
+pub enum Behaviour {
+    Sampled(Rc<Snapshot>),
+    Greedy(Rc<Snapshot>),
+    /// Uniformly. Values are zero, and memory stays empty.
+    Random,
+}
+
+impl Behaviour {
+    pub fn of(snapshot: Rc<Snapshot>, is_greedy: bool) -> Self {
+        if is_greedy { Self::Greedy(snapshot) } else { Self::Sampled(snapshot) }
+    }
+
+    pub(crate) fn snapshot(&self) -> Option<&Snapshot> {
+        match self {
+            Self::Sampled(snapshot) | Self::Greedy(snapshot) => Some(snapshot),
+            Self::Random => None,
+        }
     }
 }
 
@@ -57,7 +83,7 @@ impl Policies {
             "the learner's weights do not fit this actor's network: run the same release on both"
         );
         flat.copy_(&Tensor::from_data_size(&weights.data, &flat.size(), Kind::Float));
-        let snapshot = Rc::new(Snapshot { version: weights.version, policy: RefCell::new(policy) });
+        let snapshot = Snapshot::new(weights.version, policy);
         self.snapshots.push(snapshot.clone());
         Ok(snapshot)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tch::Device;
-use troupe_common::config::{Config, DeviceChoice};
+use troupe_common::config::DeviceChoice;
 use troupe_common::dial::Destination;
 use troupe_common::scenes::Assignment;
 use troupe_policy::runtime;
@@ -13,11 +13,11 @@ use troupe_proto::PROTOCOL;
 use troupe_proto::v1::{self as proto, join_request::Message};
 
 use crate::collector::Collector;
-use crate::envs::{Setup, Shard, Sizes, Source};
 use crate::interrupt::Interrupt;
 use crate::link::{Link, Parting};
 use crate::meter::{Meter, Phase};
 use crate::shift::Shift;
+use crate::site::Site;
 
 /// What differs from host to host. Whatever is unset comes from the learner's config.
 pub struct Options {
@@ -114,43 +114,19 @@ impl Belongings {
                 *self.device.insert(device)
             }
         };
-        let setup = setup(options, &link.config, device);
+        let site = Site {
+            python: options.python.clone(),
+            data_root: options.data_root.clone(),
+            device,
+            env_devices: options.env_devices.clone(),
+            cores: options.cores,
+        };
+        let setup = site.for_training(&link.config, options.envs.unwrap_or(link.config.fleet.envs));
         self.collector.take_if(|collector| *collector.shard().setup() != setup);
         let collector = match &mut self.collector {
             Some(collector) => collector,
-            none => {
-                let source = Source::of(&setup)?;
-                none.insert(Collector::new(
-                    Shard::start(setup, source, interrupt)?,
-                    self.meter.clone(),
-                ))
-            }
+            none => none.insert(Collector::launch(setup, self.meter.clone(), interrupt)?),
         };
-        Shift::new(link, collector, &mut self.held, device).work()
-    }
-}
-
-fn setup(options: &Options, config: &Config, device: Device) -> Setup {
-    let Config { env, fleet, ppo, limits, .. } = config;
-    let own_device = match device {
-        Device::Cuda(index) => DeviceChoice::Cuda(index),
-        _ => DeviceChoice::Cpu,
-    };
-    let devices = options.env_devices.as_ref().or(fleet.env_devices.as_ref());
-    Setup {
-        env: env.clone(),
-        python: options.python.clone(),
-        data_root: options.data_root.clone(),
-        // One core is for inference.
-        workers: fleet.workers.unwrap_or(options.cores - 1),
-        devices: devices.cloned().unwrap_or(vec![own_device.to_string()]),
-        sizes: Sizes {
-            envs: options.envs.unwrap_or(fleet.envs),
-            max_group: ppo.batch,
-            // On one core nothing can overlap, and one large group is cheaper than two small ones.
-            min_groups: options.cores.min(2),
-        },
-        order: fleet.scene_order,
-        limits: *limits,
+        Shift::new(link, collector, &mut self.held, site).work()
     }
 }

@@ -4,14 +4,15 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use tch::Device;
 use troupe_common::rollout::Credit;
 use troupe_common::scenes::{Assignment, distinct};
 use troupe_common::wire::RolloutFormat;
 use troupe_proto::v1::{self as proto, join_request::Message};
 
+use crate::Site;
 use crate::collector::Collector;
 use crate::envs::Fault;
+use crate::examiner::Examiner;
 use crate::link::{Link, Order};
 use crate::meter::Phase;
 use crate::policies::Policies;
@@ -21,7 +22,8 @@ pub struct Shift<'a> {
     collector: &'a mut Collector,
     /// The last assignment that was built.
     held: &'a mut Option<Assignment>,
-    device: Device,
+    site: Site,
+    examiner: Option<Examiner>,
     next_assignment: Option<Assignment>,
     /// Present while the envs are in working order.
     tools: Option<(Policies, RolloutFormat)>,
@@ -36,10 +38,20 @@ impl<'a> Shift<'a> {
         link: &'a Link,
         collector: &'a mut Collector,
         held: &'a mut Option<Assignment>,
-        device: Device,
+        site: Site,
     ) -> Self {
         let (waiting, in_use) = Default::default();
-        Self { link, collector, held, device, next_assignment: None, tools: None, waiting, in_use }
+        Self {
+            link,
+            collector,
+            held,
+            site,
+            examiner: None,
+            next_assignment: None,
+            tools: None,
+            waiting,
+            in_use,
+        }
     }
 
     /// Goes on until the link is over, and leaves the collector idle.
@@ -69,6 +81,7 @@ impl<'a> Shift<'a> {
                 }
                 Some(Order::Assign(assignment)) => self.next_assignment = Some(assignment),
                 Some(Order::NewWeights) => {}
+                Some(Order::Evaluate) => self.evaluate()?,
                 None if can_build => self.build()?,
                 None => self.advance()?,
             }
@@ -78,6 +91,14 @@ impl<'a> Shift<'a> {
             self.link.interrupt.check()?;
             self.collector.advance()?;
         }
+        Ok(())
+    }
+
+    fn evaluate(&mut self) -> Result<()> {
+        ensure!(self.held.is_some(), "the learner asked for an evaluation before any assignment");
+        let (config, spaces) = (self.link.config.clone(), self.collector.shard().spaces().clone());
+        self.examiner =
+            Some(Examiner::start(self.link.courier(), config, spaces, self.site.clone())?);
         Ok(())
     }
 
@@ -94,7 +115,8 @@ impl<'a> Shift<'a> {
             scenes => tracing::info!("running {envs} envs on {scenes} scene(s)"),
         }
         self.tools.get_or_insert_with(|| {
-            let policies = Policies::new(config.network.clone(), ready.spaces.clone(), self.device);
+            let policies =
+                Policies::new(config.network.clone(), ready.spaces.clone(), self.site.device);
             (policies, RolloutFormat::new(config, ready.spaces.clone()))
         });
         self.link.tell(Message::Ready(ready.into()));

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
-use clap::{Args, Parser, ValueEnum};
+use clap::{ArgGroup, Args, Parser, ValueEnum};
 use clap_complete::Shell;
 use tracing::Level;
 use troupe_common::MAX_ENVS_PER_ACTOR;
@@ -21,6 +21,12 @@ pub enum Troupe {
     Status(Status),
     /// Serve a stored run's policy and results over gRPC, with no simulator
     Serve(Serve),
+    /// Score a trained policy, with confidence intervals
+    Eval(Eval),
+    /// Save a policy's steps or episodes as NumPy arrays
+    Collect(Collect),
+    /// Write a policy as TorchScript and ONNX
+    Export(Export),
     /// Print a shell's completions for troupe, troupe-learner and troupe-actor
     Completions { shell: Shell },
 }
@@ -90,6 +96,104 @@ pub struct Serve {
     pub tokens: Tokens,
     #[command(flatten)]
     pub tls: Tls,
+    #[command(flatten)]
+    pub log: Log,
+}
+
+#[derive(Args)]
+pub struct Stored {
+    /// A run directory, for its newest checkpoint, or a checkpoint file
+    pub dir: PathBuf,
+    /// Take the checkpoint that scored best during training
+    #[arg(long)]
+    pub best: bool,
+}
+
+/// What `eval` and `collect` share.
+#[derive(Args)]
+pub struct Play {
+    #[command(flatten)]
+    pub stored: Stored,
+    /// Play these scenes, or "*" for all that the factory lists
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub scenes: Vec<String>,
+    /// Take the likeliest action, instead of sampling as in training
+    #[arg(long)]
+    pub greedy: bool,
+    /// How many envs to run [default: the config's eval.envs, 16]
+    #[arg(long, value_name = "N", value_parser = count(MAX_ENVS_PER_ACTOR as u64))]
+    pub envs: Option<usize>,
+    /// For the episodes and the sampling [default: the config's eval.seed, 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// The most steps that an episode may take [default: the config's eval.max_steps, 100000]
+    #[arg(long, value_name = "N", value_parser = amount)]
+    pub max_steps: Option<u64>,
+    /// Override one key of the run's config, as in --set env.kwargs.level=3
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// Where the policy runs: auto, cpu or cuda:N
+    #[arg(long, value_name = "D", default_value = "cpu")]
+    pub device: DeviceChoice,
+    /// Cores to use [default: all, or 1 while the run is training]
+    #[arg(long, value_name = "N", value_parser = cores)]
+    pub cores: Option<usize>,
+    #[command(flatten)]
+    pub paths: HostPaths,
+    #[command(flatten)]
+    pub log: Log,
+}
+
+#[derive(Args)]
+pub struct Eval {
+    /// How many to play [default: the config's eval.episodes, or all that the env lists, or 100]
+    #[arg(long, value_name = "N", value_parser = amount)]
+    pub episodes: Option<u64>,
+    /// Print one line of JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Write each episode's results here, as a line of JSON
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// Write one episode here, as a looping GIF
+    #[arg(long, value_name = "FILE")]
+    pub gif: Option<PathBuf>,
+    /// That episode's number
+    #[arg(long, value_name = "N", default_value = "0", requires = "gif")]
+    pub gif_episode: usize,
+    /// Sample actions, even if the config's eval.greedy is set
+    #[arg(long, conflicts_with = "greedy")]
+    pub sample: bool,
+    #[command(flatten)]
+    pub play: Play,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("amount").required(true))]
+pub struct Collect {
+    /// Collect exactly this many steps
+    #[arg(long, value_name = "N", value_parser = amount, group = "amount")]
+    pub steps: Option<u64>,
+    /// Collect this many whole episodes
+    #[arg(long, value_name = "N", value_parser = amount, group = "amount")]
+    pub episodes: Option<u64>,
+    /// A new or empty folder [default: collected-N, in the run directory]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Take random actions. DIR may then be a config, as for `troupe train`
+    #[arg(long, conflicts_with_all = ["greedy", "best"])]
+    pub random: bool,
+    #[command(flatten)]
+    pub play: Play,
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    pub stored: Stored,
+    /// The folder to write into [default: export, in the run directory]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
     #[command(flatten)]
     pub log: Log,
 }
@@ -225,6 +329,13 @@ pub struct Actor {
 
 fn count(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
+}
+
+/// Takes `1e6` as well as `1000000`.
+fn amount(text: &str) -> Result<u64, &'static str> {
+    let number = text.replace('_', "").parse::<f64>().ok();
+    let whole = number.filter(|number| (1.0..=1e15).contains(number) && number.fract() == 0.0);
+    whole.map(|number| number as u64).ok_or("give a whole number from 1 to 1e15")
 }
 
 /// "all" follows a container's or a job's limit.

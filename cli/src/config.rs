@@ -5,8 +5,6 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use troupe_common::config::Config;
 
-use crate::args::Run;
-
 /// Compiled in, so that a copy of the binaries runs them anywhere.
 pub const EXAMPLES: [(&str, &str); 4] = [
     ("acrobot", include_str!("../../examples/acrobot.toml")),
@@ -15,8 +13,7 @@ pub const EXAMPLES: [(&str, &str); 4] = [
     ("repeat-previous", include_str!("../../examples/repeat-previous.toml")),
 ];
 
-pub fn load(run: &Run) -> Result<Config> {
-    let path = &run.config;
+pub fn load(path: &Path, overrides: &[String]) -> Result<Config> {
     // A file wins over an example of the same name, but a run directory of that name does not.
     let example = EXAMPLES.iter().find(|(name, _)| Path::new(name) == path && !path.is_file());
     let (text, folder) = match example {
@@ -34,7 +31,7 @@ pub fn load(run: &Run) -> Result<Config> {
             (text, folder)
         }
     };
-    let mut config = Config::parse(&text, &run.set).with_context(|| path.display().to_string())?;
+    let mut config = Config::parse(&text, overrides).with_context(|| path.display().to_string())?;
 
     config.env.path = match &config.env.path {
         Some(given) => Some(folder.join(given)),

@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::args::HostPaths;
+
 /// The one release that tch binds.
 const TORCH_VERSION: &str = "2.11.0";
 const TORCH_VARIABLE: &str = "TROUPE_TORCH";
@@ -74,8 +76,15 @@ impl Torch {
     }
 }
 
+impl HostPaths {
+    /// `None` leaves the choice to the actor.
+    pub fn python(&self) -> Result<Option<PathBuf>> {
+        self.python.clone().map_or_else(own_python, |given| Ok(Some(given)))
+    }
+}
+
 /// The interpreter that pip installed these binaries for, if it did.
-pub fn own_python() -> Result<Option<PathBuf>> {
+fn own_python() -> Result<Option<PathBuf>> {
     let Ok(script) = sibling("troupe-python") else { return Ok(None) };
     let python = path_from(&mut Command::new(&script));
     python

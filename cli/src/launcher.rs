@@ -59,7 +59,7 @@ impl Drop for Process {
 
 pub fn train(args: &Train) -> Result<ExitCode> {
     args.log.start(indicatif::ProgressBar::hidden());
-    let config = config::load(&args.run)?;
+    let config = config::load(&args.run.config, &args.run.set)?;
     if let Some(folder) = &config.env.path {
         ensure!(folder.is_dir(), "`env.path`: there is no folder {}", folder.display());
     }

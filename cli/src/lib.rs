@@ -13,3 +13,4 @@ pub mod launcher;
 pub mod log;
 pub mod process;
 pub mod status;
+pub mod table;

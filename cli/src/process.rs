@@ -1,5 +1,6 @@
 //! Signals, exit codes, and last words.
 
+use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -7,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use anyhow::{Result, ensure};
 use rustix::process::{self, Signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
+use troupe_common::wire::printable_json;
 
 /// Catches the signals of terminals and schedulers, so that a process can end in good order.
 pub struct StopSignal(Arc<AtomicUsize>);
@@ -56,6 +58,11 @@ pub fn end_with_launcher(launcher: Option<u32>) -> Result<()> {
         ensure!(std::os::unix::process::parent_id() == pid, "what started this has already ended");
     }
     Ok(())
+}
+
+/// A command's result, as one line on stdout.
+pub fn print_json(result: &impl serde::Serialize) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", printable_json(&serde_json::to_string(result)?))?)
 }
 
 /// Prints an error as one message with its causes, and never a backtrace.

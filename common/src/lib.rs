@@ -13,6 +13,10 @@ pub mod wire;
 
 pub const MAX_ACTORS: usize = 4096;
 pub const MAX_ENVS_PER_ACTOR: usize = 16_384;
+/// In one evaluation, which holds all their results.
+pub const MAX_EPISODES: u64 = 1_000_000;
+/// EnvPool and ALE refuse seeds of 2³¹ and more.
+pub const SEED_LIMIT: u64 = 1 << 31;
 
 /// Cuts `total` into `parts` sizes that differ by at most one, largest first.
 pub fn even_split(total: usize, parts: usize) -> impl Iterator<Item = usize> {

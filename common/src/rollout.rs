@@ -73,6 +73,37 @@ pub struct Episode {
     pub measures: Measures,
 }
 
+/// A picture of an env.
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+pub struct Frame {
+    pub height: u16,
+    pub width: u16,
+    /// `[height, width, 3]`
+    #[serde(skip)]
+    pub rgb: Vec<u8>,
+}
+
+/// What an evaluation during training came to. Each figure is a mean over its episodes.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Score {
+    pub episodes: u64,
+    /// Those that reached `eval.max_steps`.
+    pub cut_episodes: u64,
+    pub episode_return: f64,
+    pub episode_length: f64,
+    pub measures: Measures,
+}
+
+impl Score {
+    pub fn get(&self, name: &str) -> Option<f64> {
+        match name {
+            "episode_return" => Some(self.episode_return),
+            "episode_length" => Some(self.episode_length),
+            measure => self.measures.get(measure).copied(),
+        }
+    }
+}
+
 /// T consecutive steps of N envs under one version of the weights. One env's part is a *sequence*.
 ///
 /// Columns are `[T, N]`, time-major, unless noted. `training.proto` describes each.

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, copy_checkout, run, wait_for
+from support import EXPORTED, ROOT, copy_checkout, export_and_play, run, wait_for
 
 # No variable is set but PATH, and that does not lead to the new environment.
 BARE = {"PATH": "/usr/bin:/bin"}
@@ -72,6 +72,22 @@ def test_binaries_outside_the_environments_folder_still_use_its_torch(venv, tmp_
         loaded = Path(f"/proc/{actor.pid}/maps").read_text()
         actor.kill()
     assert f"{venv}/lib" in loaded and str(ROOT) not in loaded
+
+
+@pytest.fixture(scope="module")
+def robot(tmp_path_factory):
+    """A Python with only NumPy and onnxruntime."""
+    folder = tmp_path_factory.mktemp("robot")
+    run(sys.executable, "-m", "venv", folder)
+    run(folder / "bin/python", "-m", "pip", "install", "--no-deps", "numpy", "onnxruntime")
+    return folder / "bin/python"
+
+
+@pytest.mark.parametrize("network", EXPORTED)
+def test_exports_give_the_actors_greedy_actions_and_values(venv, robot, tmp_path, network):
+    replay = export_and_play(venv / "bin/troupe", tmp_path, EXPORTED[network])
+    run(venv / "bin/python", *replay, "torchscript", env=BARE)
+    run(robot, *replay, "onnx", env=BARE)
 
 
 def test_python_finds_its_binaries(venv, tmp_path):

@@ -5,6 +5,7 @@
 
 mod answering;
 mod clock;
+mod evaluations;
 pub mod fleet;
 mod notices;
 mod run;

@@ -127,6 +127,14 @@ fn resume(saved: &Checkpoint, config: &Config) -> Result<Counters> {
          overwritten; choose another `--run-dir` for a new run",
         refused.join(", ")
     );
+    if let Some(name) =
+        config.eval.scenes.iter().find(|name| saved.counters.by_scene.contains_key(*name))
+    {
+        bail!(
+            "`eval.scenes` holds out {name:?}, but this run has trained on it. Nothing was \
+             overwritten; choose another `--run-dir` for a new run"
+        );
+    }
     changes.iter().for_each(|change| tracing::info!("changed {change}"));
     let mut counters = saved.counters.clone();
     schedule::rebudget(&saved.config, config, &mut counters);
@@ -153,10 +161,22 @@ fn train(
     // Absent until the first actor is ready.
     let mut session: Option<Session> = None;
     let mut was_told = false;
-    while !was_told {
-        let current = session.as_mut().map_or(&mut counters, |session| &mut session.counters);
-        match (next_work(context, &work, current), &mut session) {
-            (None, _) => break,
+    while !was_told && !hub.is_stopping() && hub.failure().is_none() {
+        hub.show_life();
+        let is_spent = schedule::budget_is_spent(
+            config,
+            session.as_ref().map_or(&counters, |session| &session.counters),
+        );
+        if is_spent && !session.as_mut().map_or(Ok(false), Session::finish_evaluating)? {
+            break;
+        }
+        match (work.recv_timeout(POLL_INTERVAL).ok(), &mut session) {
+            (None, Some(session)) => session.counters.seconds = hub.seconds(),
+            (None, None) => counters.seconds = hub.seconds(),
+            (Some(Work::Train(_)), _) if is_spent => {}
+            (Some(Work::Evaluated(score)), session) => {
+                session.as_mut().expect("a session asked for it").take_score(score)?;
+            }
             (Some(Work::Begin { spaces, scenes }), _) => {
                 session =
                     Some(Session::begin(context, *spaces, scenes, counters.clone(), saved.take())?);
@@ -183,7 +203,10 @@ fn train(
     let summary = match session {
         Some(session) if was_told => session.summary(),
         Some(mut session) => session.settle(false).map(|_| session.summary())?,
-        None => hub.with_fleet(|fleet| Summary::new(config, &counters, None, fleet)),
+        None => Summary {
+            best: context.run_dir.best_checkpoint()?.and_then(|best| best.counters.evaluation),
+            ..hub.with_fleet(|fleet| Summary::new(config, &counters, None, fleet))
+        },
     };
     match hub.failure() {
         _ if was_told || hub.is_stopping() => Ok((summary, was_told)),
@@ -192,24 +215,6 @@ fn train(
             bail!("the budget of `seconds` ran out before the first update")
         }
         _ => Ok((summary, false)),
-    }
-}
-
-/// `None` when the run is to end.
-fn next_work(context: Context, work: &Receiver<Work>, counters: &mut Counters) -> Option<Work> {
-    let Context { config, hub, .. } = context;
-    loop {
-        hub.show_life();
-        if hub.is_stopping()
-            || hub.failure().is_some()
-            || schedule::budget_is_spent(config, counters)
-        {
-            return None;
-        }
-        match work.recv_timeout(POLL_INTERVAL) {
-            Ok(work) => return Some(work),
-            Err(_) => counters.seconds = hub.seconds(),
-        }
     }
 }
 

@@ -8,12 +8,13 @@ use anyhow::{Result, ensure};
 use sha2::{Digest, Sha256};
 use tch::Device;
 use troupe_common::config::Config;
-use troupe_common::rollout::{Rollout, Version, Weights};
+use troupe_common::rollout::{Rollout, Score, Version, Weights};
 use troupe_common::scenes::Scene;
 use troupe_common::schema::Spaces;
 use troupe_query::{Board, Model};
 use troupe_store::{Checkpoint, Counters, Metrics, MetricsFile, RunDir, UpdateMetrics};
 
+use crate::evaluations::Evaluations;
 use crate::fleet::{Part, Tally};
 use crate::notices::Notices;
 use crate::server::Hub;
@@ -58,6 +59,7 @@ pub struct Session<'a> {
     /// The latest report of an unusable value.
     last_invalid: String,
     notices: Notices,
+    evaluations: Evaluations<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -96,6 +98,7 @@ impl<'a> Session<'a> {
             barren_updates: 0,
             last_invalid: String::new(),
             notices: Notices::default(),
+            evaluations: Evaluations::new(config, run_dir, counters.step)?,
             counters,
         };
         hub.publish(session.post_weights());
@@ -146,6 +149,28 @@ impl<'a> Session<'a> {
         if is_first || now - self.logged.seconds >= config.output.metrics_seconds {
             self.log()?;
         }
+        self.evaluate_if_due(false)
+    }
+
+    /// For a run that has spent its budget. Tells whether an actor is at work on an evaluation.
+    pub fn finish_evaluating(&mut self) -> Result<bool> {
+        if self.context.hub.with_fleet(|fleet| fleet.members().is_empty()) {
+            if self.evaluations.is_under_way() || self.evaluations.is_due(self.counters.step, true)
+            {
+                tracing::warn!("no actor is left to evaluate the last weights; `troupe eval` can");
+            }
+            return Ok(false);
+        }
+        self.evaluate_if_due(true)?;
+        Ok(self.evaluations.is_under_way())
+    }
+
+    pub fn take_score(&mut self, score: Result<Score, String>) -> Result<()> {
+        if let Some(evaluation) = self.evaluations.finish(score)? {
+            self.metrics_file.append_evaluation(&evaluation)?;
+            self.counters.evaluation = Some(evaluation);
+            self.context.board.post_update(self.metrics(), &self.counters, &[]);
+        }
         Ok(())
     }
 
@@ -167,7 +192,19 @@ impl<'a> Session<'a> {
         let weights_sha256 = Some(digest.iter().map(|byte| format!("{byte:02x}")).collect());
         let summary = hub
             .with_fleet(|fleet| Summary::new(config, &self.counters, self.latest.clone(), fleet));
-        Summary { weights_sha256, ..summary }
+        Summary { weights_sha256, best: self.evaluations.best.clone(), ..summary }
+    }
+
+    fn evaluate_if_due(&mut self, is_last: bool) -> Result<()> {
+        if self.evaluations.is_due(self.counters.step, is_last) {
+            // Saved, so that a run that is killed never goes back to before a score.
+            let candidate = self.checkpoint();
+            self.context.store(&candidate, false)?;
+            self.evaluations.begin(candidate);
+            let weights = self.weights();
+            self.context.hub.with_fleet(|fleet| fleet.request_evaluation(weights));
+        }
+        Ok(())
     }
 
     fn count_faults(&mut self, tally: Tally, skipped_minibatches: u64) {
@@ -197,13 +234,18 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    fn weights(&self) -> Weights {
+        let version = Version { start: self.counters.starts, update: self.counters.update };
+        Weights { version, data: self.trainer.weights() }
+    }
+
     /// Posts the weights for those who ask, and gives them for the actors.
     fn post_weights(&self) -> Weights {
-        let version = Version { start: self.counters.starts, update: self.counters.update };
-        let data = self.trainer.weights();
-        let arrays = self.trainer.policy().parameters().arrays(&data);
-        self.context.board.post_model(Model { version, spaces: self.spaces.clone(), arrays });
-        Weights { version, data }
+        let weights = self.weights();
+        let arrays = self.trainer.policy().parameters().arrays(&weights.data);
+        let model = Model { version: weights.version, spaces: self.spaces.clone(), arrays };
+        self.context.board.post_model(model);
+        weights
     }
 
     fn metrics(&self) -> Metrics {
@@ -218,21 +260,26 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn save(&mut self, keep: bool) -> Result<PathBuf> {
-        let Context { config, run_dir, hub, .. } = self.context;
+    fn checkpoint(&mut self) -> Checkpoint {
+        let Context { config, hub, .. } = self.context;
         self.counters.seconds = hub.seconds();
         let fingerprints = hub.with_fleet(|fleet| {
             self.counters.seeds = fleet.seeds_used();
             fleet.fingerprints().clone()
         });
-        let checkpoint = Checkpoint {
+        Checkpoint {
             config: config.clone(),
             spaces: Spaces::clone(&self.spaces),
             scenes: self.scenes.to_vec(),
             fingerprints,
             counters: self.counters.clone(),
             arrays: self.trainer.save(),
-        };
+        }
+    }
+
+    fn save(&mut self, keep: bool) -> Result<PathBuf> {
+        let Context { config, run_dir, hub, .. } = self.context;
+        let checkpoint = self.checkpoint();
         let path = self.context.store(&checkpoint, keep)?;
         self.saved_at = Some(hub.seconds());
         if !self.scenes.is_empty() {

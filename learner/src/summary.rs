@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use troupe_common::config::Config;
-use troupe_store::{Counters, Metrics, UpdateMetrics};
+use troupe_store::{Counters, Evaluation, Metrics, UpdateMetrics};
 
 use crate::fleet::Fleet;
 use crate::training::schedule;
@@ -18,6 +18,11 @@ pub struct Summary {
     /// Absent if the network was never built.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weights_sha256: Option<String>,
+    /// The latest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evaluation: Option<Evaluation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub best: Option<Evaluation>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub steps_by_scene: BTreeMap<String, u64>,
     /// Those of envs that have several scenes, and do not say which they are in.
@@ -44,6 +49,8 @@ impl Summary {
             finished: schedule::budget_is_spent(config, counters),
             metrics: Metrics::new(counters, latest),
             weights_sha256: None,
+            evaluation: counters.evaluation.clone(),
+            best: None,
             steps_in_unnamed_scenes: (unnamed > 0 && !steps_by_scene.is_empty()).then_some(unnamed),
             steps_by_scene,
             scenes_set_aside: fleet.scenes_aside().map(|scene| scene.name.clone()).collect(),

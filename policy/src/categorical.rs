@@ -45,6 +45,11 @@ pub fn greedy(logits: &[f32]) -> (i64, f32) {
     (likeliest(logits) as i64, -weigh(logits).1.ln() as f32)
 }
 
+/// As [`greedy`], for `[B, K]`, in operations that can be exported.
+pub fn likeliest_actions(logits: &Tensor) -> Tensor {
+    logits.argmax(1, false)
+}
+
 /// The first of any that tie.
 fn likeliest(logits: &[f32]) -> usize {
     (1..logits.len())

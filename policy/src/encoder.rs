@@ -2,6 +2,8 @@
 //!
 //! Each image has its own CNN. All other leaves are flattened, joined, and share one MLP.
 
+use std::cell::OnceCell;
+
 use tch::{Kind, Tensor};
 use troupe_common::config::NetworkConfig;
 use troupe_common::schema::Schema;
@@ -16,8 +18,16 @@ use crate::scale::Scale;
 const OBSERVATION_CLIP: f64 = 10.0;
 
 enum Flattened {
-    Vector { width: i64, scale: Option<Scale> },
-    OneHot { n: i64, start: i64 },
+    Vector {
+        width: i64,
+        scale: Option<Scale>,
+    },
+    /// `choices` is made on first use, so that a trace holds it as a constant.
+    OneHot {
+        n: i64,
+        start: i64,
+        choices: OnceCell<Tensor>,
+    },
 }
 
 impl Flattened {
@@ -32,9 +42,10 @@ impl Flattened {
                     None => raw,
                 }
             }
-            &Flattened::OneHot { n, start } => {
-                let choices = Tensor::arange(n, (Kind::Int64, leaf.device())) + start;
-                leaf.reshape([-1, 1]).eq_tensor(&choices).to_kind(Kind::Float)
+            Flattened::OneHot { n, start, choices } => {
+                let choices = choices
+                    .get_or_init(|| Tensor::arange(*n, (Kind::Int64, leaf.device())) + *start);
+                leaf.reshape([-1, 1]).eq_tensor(choices).to_kind(Kind::Float)
             }
         }
     }
@@ -77,7 +88,9 @@ impl Encoder {
                 continue;
             }
             let part = match *leaf {
-                Leaf::Discrete { n, start } => Flattened::OneHot { n: n as i64, start },
+                Leaf::Discrete { n, start } => {
+                    Flattened::OneHot { n: n as i64, start, choices: OnceCell::new() }
+                }
                 Leaf::Box { .. } => Flattened::Vector {
                     width: flat_width(leaf) as i64,
                     scale: (config.normalize_observations)

@@ -22,6 +22,13 @@ pub fn leaf_tensor(leaf: &Leaf, data: &[u8], batch: &[usize]) -> Tensor {
     Tensor::from_data_size(data, &sizes(&[batch, leaf.shape()].concat()), kind)
 }
 
+/// A copy of a tensor's bytes from any device, row-major.
+pub fn to_bytes(tensor: &Tensor) -> Vec<u8> {
+    let mut bytes = vec![0; tensor.numel() * tensor.kind().elt_size_in_bytes()];
+    tensor.copy_data_u8(&mut bytes, tensor.numel());
+    bytes
+}
+
 /// Overwrites `tensor` with the array of this name.
 pub fn fill(
     tensor: &mut Tensor,
@@ -36,7 +43,7 @@ pub fn fill(
     Ok(())
 }
 
-fn kind_of(dtype: DType) -> Kind {
+pub fn kind_of(dtype: DType) -> Kind {
     match dtype {
         DType::Bool => Kind::Bool,
         DType::Uint8 => Kind::Uint8,

@@ -33,7 +33,7 @@ impl Linear {
     /// `[B, inputs]` to `[B, outputs]`.
     pub fn forward(&self, parameters: &Parameters, input: &Tensor) -> Tensor {
         let (weight, bias) = (&parameters[self.weight], &parameters[self.bias]);
-        if weight.requires_grad() || input.device() != Device::Cpu {
+        if weight.requires_grad() || parameters.is_traced || input.device() != Device::Cpu {
             return input.linear(weight, Some(bias));
         }
         // Acting has few rows, where libtorch spends longer on dispatch and packing than on sums.

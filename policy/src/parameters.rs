@@ -81,6 +81,7 @@ impl Layout {
             entries: self.entries,
             flat,
             trained_len,
+            is_traced: false,
         }
     }
 }
@@ -91,6 +92,8 @@ pub struct Parameters {
     tensors: Vec<Tensor>,
     flat: Tensor,
     trained_len: i64,
+    /// Whether layers must keep to libtorch's operations, as a trace sees no others.
+    pub(crate) is_traced: bool,
 }
 
 impl Parameters {

@@ -115,6 +115,13 @@ impl Policy {
         })
     }
 
+    /// For export: it takes one step at a time on the CPU, and a caller resets it by zeroing the state.
+    pub fn traceable(config: &NetworkConfig, spaces: &Spaces) -> Result<Self, TooLarge> {
+        let mut policy = Self::new(config, spaces, Device::Cpu)?;
+        policy.parameters.is_traced = true;
+        Ok(policy)
+    }
+
     pub fn device(&self) -> Device {
         self.parameters.device()
     }

@@ -15,11 +15,18 @@ ENDLESS = "steps = 1e12\nenv.id = 'troupe:CartPole'\n"
 ROOMS = "steps = 1e12\nenv.factory = 'rooms:Rooms'\nfleet.envs = 5\nppo.batch = 10\n"
 
 
+def course(factory, *settings):
+    """A config for a short run."""
+    sizes = ["steps = 2000", "fleet.envs = 16", "ppo.batch = 16"]
+    return "\n".join([f"env.factory = 'courses:{factory}'", *sizes, *settings])
+
+
 class Sandbox:
     def __init__(self, folder):
         self.folder, self.run_dir = folder, folder / "run"
         self._processes, self._clients = [], []
-        shutil.copy(Path(__file__).with_name("rooms.py"), folder)
+        for module in ("rooms.py", "courses.py"):
+            shutil.copy(Path(__file__).with_name(module), folder)
         (folder / "full").write_text(f"\ufeff{FULL}\r\n")
         (folder / "read").write_text(READ)
 
@@ -57,14 +64,25 @@ class Sandbox:
         self._clients.append(troupe.connect(self.address, **{"timeout": 60, **options}))
         return self._clients[-1]
 
+    def troupe(self, *words, status=0):
+        """Gives standard output, parsed if it is JSON, or else the log if it is to fail."""
+        self.last = self.start("troupe", *words)
+        output = self.last.communicate(timeout=120)[0]
+        assert self.last.returncode == status, self.last.log()
+        return self.last.log() if status else json.loads(output) if output[:1] == "{" else output
+
+    def train(self, config, *flags, status=0):
+        (self.folder / "task.toml").write_text(config)
+        return self.troupe("train", "task.toml", "--run-dir=run", *flags, status=status)
+
     def status(self, *flags):
-        process = self.start("troupe", "status", *flags)
-        output = process.communicate(timeout=60)[0]
-        assert process.returncode == 0, process.log()
-        return json.loads(output) if "--json" in flags else output
+        return self.troupe("status", *flags)
 
     def metrics(self):
-        path = self.run_dir / "metrics.jsonl"
+        return self.lines("run/metrics.jsonl")
+
+    def lines(self, name):
+        path = self.folder / name
         lines = path.read_text().split("\n")[:-1] if path.exists() else []
         return [json.loads(line) for line in lines]
 

@@ -14,6 +14,34 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BINARIES = ROOT / "target/release"
 _PORTS = iter(random.sample(range(10_000, 20_000), 10_000))
+# Between them they have every layer, dtype and normaliser.
+EXPORTED = {
+    "vector": [
+        "env.factory=courses:Course",
+        "network.layers=2",
+        "network.normalize_observations=true",
+    ],
+    "images": [
+        "env.factory=courses:Cameras",
+        "network.memory=lstm",
+        "network.layers=2",
+        "network.cnn_features=16",
+        "ppo.learning_rate=5e-4",
+    ],
+    "no memory": ["env.factory=courses:Course", "network.memory=none"],
+}
+
+
+def export_and_play(troupe, folder, settings):
+    """Gives the command that replays a greedy actor's episodes, but for its Python and runtime."""
+    shutil.copy(ROOT / "python/tests/courses.py", folder)
+    (folder / "task.toml").write_text("steps = 6000\nfleet.envs = 8\nppo.batch = 8")
+    run(
+        troupe, "train", "task.toml", "--run-dir=run", *(f"--set={s}" for s in settings), cwd=folder
+    )
+    run(troupe, "export", "run", cwd=folder)
+    run(troupe, "collect", "run", "--greedy", "--episodes=9", "--out=played", cwd=folder)
+    return [ROOT / "python/tests/replay.py", folder / "run/export", folder / "played"]
 
 
 def wait_for(attempt, seconds=120):

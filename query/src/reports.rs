@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use troupe_common::config::EnvConfig;
 use troupe_common::schema::Schema;
 use troupe_common::space::{Array, DType};
 use troupe_common::wire::encode_space;
@@ -20,11 +19,10 @@ impl Board {
     pub fn status(&self) -> proto::GetStatusResponse {
         let survey = self.survey();
         let metrics = self.metrics_at(&survey);
-        let EnvConfig { id, factory, .. } = &self.config.env;
         proto::GetStatusResponse {
             run: self.run.clone(),
             state: survey.state.into(),
-            env: id.clone().or(factory.clone()).unwrap_or_default(),
+            env: self.config.env.name().to_owned(),
             progress: self.config.spent(metrics.step, metrics.seconds),
             metrics: Some(encode_metrics(&metrics)),
             bottleneck: diagnosis::bottleneck(&survey, &self.config),

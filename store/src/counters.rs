@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use troupe_common::rollout::{Episode, MAX_MEASURES, Rollout};
+use troupe_common::rollout::{Episode, MAX_MEASURES, Rollout, Score};
 use troupe_common::scenes::Scene;
 
 /// The run's means are of this many.
@@ -37,6 +37,18 @@ pub struct Counters {
     pub recent_measures: BTreeMap<String, VecDeque<f64>>,
     /// With any scenes that the run no longer has.
     pub by_scene: BTreeMap<String, SceneResults>,
+    /// The latest. In the best checkpoint, it is that checkpoint's own.
+    pub evaluation: Option<Evaluation>,
+}
+
+/// A line of `evaluations.jsonl`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evaluation {
+    /// Of the weights.
+    pub step: u64,
+    pub update: u64,
+    #[serde(flatten)]
+    pub score: Score,
 }
 
 /// Where the schedules stood when the budget last changed.

@@ -1,8 +1,11 @@
-//! Run directories. `docs/run-directory.md` gives their format. Nothing here knows of gRPC or envs.
+//! Run directories, which `docs/run-directory.md` describes, and the other files that Troupe writes.
+//! Nothing here knows of gRPC or envs.
 
+mod animation;
 mod checkpoint;
 mod counters;
 mod metrics;
+mod npy;
 mod run_dir;
 mod scalars;
 mod tensorboard;
@@ -10,9 +13,11 @@ mod tensorboard;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+pub use animation::Animation;
 pub use checkpoint::{Checkpoint, POLICY_PREFIX};
-pub use counters::{Counters, SceneResults, ScheduleAnchor};
+pub use counters::{Counters, Evaluation, SceneResults, ScheduleAnchor};
 pub use metrics::{Metrics, MetricsFile, UpdateMetrics};
+pub use npy::NpyFile;
 pub use run_dir::{Address, RunDir};
 pub use scalars::Scalar;
 
@@ -37,6 +42,8 @@ pub enum StoreError {
     NotARun(PathBuf),
     #[error("{} has no checkpoint: its run has yet to make an update", .0.display())]
     Untrained(PathBuf),
+    #[error("{} has no best checkpoint: a run keeps one when it is trained with `eval.every`", .0.display())]
+    NoBest(PathBuf),
 }
 
 /// For `map_err`.
@@ -45,7 +52,7 @@ fn cannot(action: &'static str, path: &Path) -> impl FnOnce(std::io::Error) -> S
 }
 
 /// After a crash, `path` holds either its old contents or all of the new.
-fn write_atomically(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
+pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
     let write = || {
         let mut file = atomic_write_file::AtomicWriteFile::open(path)?;
         file.write_all(contents)?;

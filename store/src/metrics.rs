@@ -1,4 +1,4 @@
-//! `metrics.jsonl`, and the same figures for TensorBoard.
+//! `metrics.jsonl` and `evaluations.jsonl`, and the same figures for TensorBoard.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use troupe_common::rollout::Measures;
 
+use crate::run_dir::EVALUATIONS;
 use crate::tensorboard::EventFile;
-use crate::{Counters, StoreError, cannot};
+use crate::{Counters, Evaluation, StoreError, cannot};
 
 /// One line. `docs/run-directory.md` describes each field.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -21,6 +22,10 @@ pub struct Metrics {
     pub episode_return: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub episode_length: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eval_step: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eval_return: Option<f64>,
     #[serde(skip_serializing_if = "Measures::is_empty")]
     pub measures: Measures,
     pub dropped_sequences: u64,
@@ -45,6 +50,8 @@ impl Metrics {
             episodes: counters.episodes,
             episode_return: mean(|&(reward, _)| reward),
             episode_length: mean(|&(_, length)| length as f64),
+            eval_step: counters.evaluation.as_ref().map(|latest| latest.step),
+            eval_return: counters.evaluation.as_ref().map(|latest| latest.score.episode_return),
             measures: (counters.recent_measures.iter())
                 .map(|(name, recent)| {
                     (name.clone(), recent.iter().sum::<f64>() / recent.len() as f64)
@@ -117,6 +124,15 @@ impl MetricsFile {
         // One write, so that a reader never sees half a line.
         self.file.write_all(line.as_bytes()).map_err(cannot("write", &self.path))?;
         self.events.offer(metrics)
+    }
+
+    pub fn append_evaluation(&mut self, evaluation: &Evaluation) -> Result<(), StoreError> {
+        let path = self.path.with_file_name(EVALUATIONS);
+        let line = serde_json::to_string(evaluation).expect("a score fits in JSON") + "\n";
+        let file = File::options().append(true).create(true).open(&path);
+        file.and_then(|mut file| file.write_all(line.as_bytes()))
+            .map_err(cannot("write", &path))?;
+        self.events.add_evaluation(evaluation)
     }
 
     /// Gives TensorBoard the last line, if that was thinned out.

@@ -20,7 +20,9 @@ const ADDRESS: &str = "learner.json";
 const CONFIG: &str = "config.toml";
 const METRICS: &str = "metrics.jsonl";
 const SCENES: &str = "steps-by-scene.json";
+pub(crate) const EVALUATIONS: &str = "evaluations.jsonl";
 const CHECKPOINTS: &str = "checkpoints";
+const BEST: &str = "checkpoints/best.safetensors";
 
 /// Where a run's learner listens. A killed learner leaves its own behind, hence the other fields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,7 +53,7 @@ impl RunDir {
         let marker = path.join(FORMAT_FILE);
         if marker.exists() {
             check_format(&marker, &fs::read_to_string(&marker).map_err(cannot("read", &marker))?)?;
-        } else if let Some(file) = [CONFIG, METRICS, ADDRESS, SCENES]
+        } else if let Some(file) = [CONFIG, METRICS, ADDRESS, SCENES, EVALUATIONS, BEST]
             .map(|name| path.join(name))
             .into_iter()
             .find(|file| file.exists())
@@ -143,6 +145,42 @@ impl RunDir {
         Err(first_damage.unwrap_or(StoreError::Untrained(path.to_owned())))
     }
 
+    /// As [`Self::peek`], for the best checkpoint of a run directory.
+    pub fn peek_best(path: &Path) -> Result<Checkpoint, StoreError> {
+        match path.join(BEST) {
+            best if best.exists() => Checkpoint::read(&best),
+            _ if path.join(FORMAT_FILE).exists() => Err(StoreError::NoBest(path.to_owned())),
+            _ => Err(StoreError::NotARun(path.to_owned())),
+        }
+    }
+
+    /// The run directory that `path` is, or is a checkpoint in.
+    pub fn around(path: &Path) -> Option<&Path> {
+        path.ancestors().take(3).find(|folder| folder.join(FORMAT_FILE).exists())
+    }
+
+    /// A damaged one is set aside.
+    pub fn best_checkpoint(&self) -> Result<Option<Checkpoint>, StoreError> {
+        match Self::peek_best(&self.path) {
+            Err(StoreError::NoBest(_)) => Ok(None),
+            Err(error @ StoreError::Damaged { .. }) => {
+                tracing::warn!("{error}; the next evaluation will be the best");
+                set_aside(&self.path.join(BEST)).map(|()| None)
+            }
+            result => result.map(Some),
+        }
+    }
+
+    pub fn save_best(&self, checkpoint: &Checkpoint) -> Result<(), StoreError> {
+        checkpoint.write(&self.path.join(BEST))
+    }
+
+    /// Keeps the best checkpoint under another name, which it gives.
+    pub fn retire_best(&self, best: &Checkpoint) -> Result<PathBuf, StoreError> {
+        let (kept, path) = (self.keep_checkpoint(best)?, self.path.join(BEST));
+        fs::remove_file(&path).map_err(cannot("remove", &path)).map(|()| kept)
+    }
+
     /// The newest checkpoint that is whole, or `None` for a new run. Damaged ones that come after
     /// it are set aside, so that pruning does not count them.
     pub fn latest_checkpoint(&self) -> Result<Option<Checkpoint>, StoreError> {
@@ -154,8 +192,7 @@ impl RunDir {
                     let checkpoint = result?;
                     for (path, error) in damaged {
                         tracing::warn!("{error}; resuming from an earlier checkpoint");
-                        fs::rename(&path, path.with_extension("damaged"))
-                            .map_err(cannot("rename", &path))?;
+                        set_aside(&path)?;
                     }
                     return Ok(Some(checkpoint));
                 }
@@ -174,7 +211,8 @@ impl RunDir {
         let saved = self.write_checkpoint(checkpoint, "step")?;
         let keep = checkpoint.config.output.keep_checkpoints;
         let old = checkpoint_paths(&self.path)?.into_iter().rev().skip(keep);
-        let is_unfinished = |name: &str| name.starts_with(".step-") || name.starts_with(".kept-");
+        let is_unfinished =
+            |name: &str| [".step-", ".kept-", ".best."].iter().any(|start| name.starts_with(start));
         let half_written = files(&self.path, |name| is_unfinished(name).then_some(0))?;
         old.chain(half_written)
             .try_for_each(|path| fs::remove_file(&path).map_err(cannot("remove", &path)))?;
@@ -190,6 +228,10 @@ impl RunDir {
         let name = format!("{CHECKPOINTS}/{kind}-{:012}.safetensors", checkpoint.counters.step);
         checkpoint.write(&self.path.join(&name)).map(|()| name.into())
     }
+}
+
+fn set_aside(path: &Path) -> Result<(), StoreError> {
+    fs::rename(path, path.with_extension("damaged")).map_err(cannot("rename", path))
 }
 
 /// Oldest first. Files under other names are the user's.

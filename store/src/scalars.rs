@@ -7,7 +7,7 @@ use crate::Metrics;
 pub struct Scalar {
     /// Its field in `metrics.jsonl`.
     pub name: &'static str,
-    /// In TensorBoard: CleanRL's, where that has one.
+    /// In TensorBoard: CleanRL's, where that has one. Empty for what is written there in another way.
     pub tag: &'static str,
     /// Whether it only grows.
     pub is_total: bool,
@@ -26,9 +26,11 @@ const TOTALS: [Row; 5] = [
     ("env_failures", "faults/env_failures", "Times that an actor restarted envs"),
 ];
 
-const LEVELS: [Row; 15] = [
+const LEVELS: [Row; 17] = [
     ("episode_return", "charts/episodic_return", "Mean return of the last 100 episodes"),
     ("episode_length", "charts/episodic_length", "Mean steps of the last 100 episodes"),
+    ("eval_step", "", "The step of the weights that were last evaluated"),
+    ("eval_return", "", "Their mean return"),
     ("steps_per_second", "charts/SPS", "Env steps in a second"),
     ("actors", "charts/actors", "Actors that hold a lease"),
     ("lag", "charts/lag", "Mean age of the batch's weights, in updates"),
@@ -64,8 +66,14 @@ mod tests {
     #[test]
     fn every_field_of_a_line_is_a_scalar() {
         let (mean, latest) = (Some(1.0), Some(Default::default()));
-        let metrics =
-            Metrics { episode_return: mean, episode_length: mean, latest, ..Default::default() };
+        let metrics = Metrics {
+            episode_return: mean,
+            episode_length: mean,
+            eval_step: Some(1),
+            eval_return: mean,
+            latest,
+            ..Default::default()
+        };
         let mut names: Vec<_> = metrics.scalars().iter().map(|scalar| scalar.name).collect();
         names.extend(["step", "update", "seconds"]);
         names.sort();

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use prost::Message;
 
-use crate::{Counters, Metrics, StoreError, cannot};
+use crate::{Counters, Evaluation, Metrics, StoreError, cannot};
 
 const PREFIX: &str = "events.out.tfevents.";
 const SUFFIX: &str = ".troupe";
@@ -91,11 +91,36 @@ impl EventFile {
     pub fn flush(&mut self) -> Result<(), StoreError> {
         let Some(metrics) = self.held_back.take() else { return Ok(()) };
         self.written_at = Some(metrics.seconds);
-        let own = metrics.scalars().into_iter().map(|scalar| (scalar.tag.to_owned(), scalar.value));
+        let own = metrics
+            .scalars()
+            .into_iter()
+            .filter(|scalar| !scalar.tag.is_empty())
+            .map(|scalar| (scalar.tag.to_owned(), scalar.value));
         let measures = metrics.measures.iter().map(|(name, &mean)| (format!("env/{name}"), mean));
+        self.write_scalars(metrics.step, own.chain(measures))
+    }
+
+    /// At the step of its weights.
+    pub fn add_evaluation(
+        &mut self,
+        Evaluation { step, score, .. }: &Evaluation,
+    ) -> Result<(), StoreError> {
+        let own =
+            [("episodic_return", score.episode_return), ("episodic_length", score.episode_length)];
+        let own = own.map(|(name, mean)| (format!("eval/{name}"), mean));
+        let measures =
+            score.measures.iter().map(|(name, &mean)| (format!("eval/env/{name}"), mean));
+        self.write_scalars(*step, own.into_iter().chain(measures))
+    }
+
+    fn write_scalars(
+        &mut self,
+        step: u64,
+        scalars: impl Iterator<Item = (String, f64)>,
+    ) -> Result<(), StoreError> {
         let value = |(tag, value): (_, f64)| SummaryValue { tag, simple_value: Some(value as f32) };
-        let summary = Some(Summary { values: own.chain(measures).map(value).collect() });
-        self.write(Event { step: metrics.step, summary, ..Default::default() })
+        let summary = Some(Summary { values: scalars.map(value).collect() });
+        self.write(Event { step, summary, ..Default::default() })
     }
 
     fn write(&mut self, event: Event) -> Result<(), StoreError> {

@@ -5,7 +5,7 @@ use troupe_common::scenes::{Assignment, Scene, distinct};
 use troupe_common::schema::{SpaceTrees, Spaces};
 
 use super::memory::{self, GroupMemory};
-use super::plan::{Plan, Unit, UnitSize};
+use super::plan::{Unit, UnitSize};
 use super::screen::Screen;
 use super::worker::{Activity, Call, Failure, Reply, Request};
 use super::{Shard, locate, name_envs};
@@ -43,9 +43,8 @@ impl Shard {
             const ADVICE: &str =
                 "the factory must make `num_envs` envs, or the same number every time";
             ensure!(self.spaces.is_none(), ADVICE);
-            let (setup, workers) = (&self.setup, self.crew.size());
-            self.plan = Plan::new(setup.sizes, workers, &setup.devices, UnitSize::Fixed(size))?;
-            self.plan.assign(assignment, setup.order);
+            self.plan = self.setup.plan(self.crew.size(), UnitSize::Fixed(size))?;
+            self.plan.assign(assignment, self.setup.order);
             (self.standing, self.renewed) = (vec![None; self.plan.units.len()], Vec::new());
             ensure!(self.bring_up(&self.plan.units.clone())?.is_none(), ADVICE);
         }
@@ -87,7 +86,7 @@ impl Shard {
 
     /// Leaves the workers of `units` with those and no others. Gives the size that the factory
     /// insists on, if that is not the plan's.
-    fn bring_up(&mut self, units: &[Unit]) -> Result<Option<usize>> {
+    pub(super) fn bring_up(&mut self, units: &[Unit]) -> Result<Option<usize>> {
         let mut workers: Vec<_> = units.iter().map(|unit| unit.worker).collect();
         workers.sort();
         workers.dedup();
@@ -113,7 +112,8 @@ impl Shard {
         let mut trees = Vec::new();
         for reply in replies {
             match reply {
-                Reply::Built { spaces, can_be_told, fingerprints } => {
+                Reply::Built { spaces, can_be_told, takes_episodes, fingerprints } => {
+                    self.takes_episodes &= takes_episodes;
                     trees.extend(spaces);
                     self.fingerprints.extend(fingerprints);
                     for id in can_be_told {
@@ -149,6 +149,11 @@ impl Shard {
     fn attach(&mut self, workers: &[usize]) -> Result<()> {
         let groups: Vec<_> = self.memory.iter().map(GroupMemory::layout).cloned().collect();
         self.crew.ask(workers, |_| Request::Attach { groups: groups.clone() }, &mut self.memory)?;
+        self.screen_renewed();
+        Ok(())
+    }
+
+    pub(super) fn screen_renewed(&mut self) {
         let Self { plan, spaces, memory, screens, renewed, .. } = self;
         let schema = spaces.as_ref().expect("an env has been made").observation();
         for unit in renewed.iter().map(|&id| &plan.units[id]) {
@@ -158,7 +163,6 @@ impl Shard {
             let locate = |row, scene| locate(plan, group, row, scene);
             screen.check_observations(&mut memory.arrays_mut(), schema, &locate);
         }
-        Ok(())
     }
 
     /// The scene that a unit was in, if that is certain.

@@ -5,6 +5,7 @@
 
 mod building;
 mod crew;
+mod directing;
 mod memory;
 pub mod native;
 mod plan;
@@ -27,6 +28,7 @@ pub use self::building::Fault;
 use self::building::Standing;
 use self::crew::Crew;
 pub use self::crew::Source;
+pub use self::directing::Opening;
 use self::memory::GroupMemory;
 pub use self::memory::View;
 use self::plan::{Plan, UnitSize};
@@ -49,6 +51,25 @@ pub struct Setup {
     pub sizes: Sizes,
     pub order: SceneOrder,
     pub limits: LimitsConfig,
+    /// If set, a factory is always asked for this `num_envs`.
+    pub vector_size: Option<usize>,
+    /// Whether a vector env that is larger than `sizes` is taken as it is.
+    pub may_grow: bool,
+    pub renders: bool,
+}
+
+impl Setup {
+    fn plan(&self, workers: usize, unit_size: UnitSize) -> Result<Plan> {
+        let unit_size = match (unit_size, self.vector_size) {
+            (UnitSize::AsAsked, Some(size)) => UnitSize::Fixed(size),
+            _ => unit_size,
+        };
+        let envs = match unit_size {
+            UnitSize::Fixed(size) if self.may_grow => self.sizes.envs.max(size),
+            _ => self.sizes.envs,
+        };
+        Plan::new(Sizes { envs, ..self.sizes }, workers, &self.devices, unit_size)
+    }
 }
 
 pub struct Shard {
@@ -68,6 +89,7 @@ pub struct Shard {
     workers_of_group: Vec<Vec<usize>>,
     file: File,
     has_been_ready: bool,
+    takes_episodes: bool,
     /// Of any group.
     steps: u64,
     /// `steps` when each unit last failed to load.
@@ -87,7 +109,7 @@ impl Shard {
             bail!("a worker broke the protocol");
         };
         let unit_size = if takes_num_envs { UnitSize::AsAsked } else { UnitSize::Fixed(1) };
-        let plan = Plan::new(setup.sizes, crew.size(), &setup.devices, unit_size)?;
+        let plan = setup.plan(crew.size(), unit_size)?;
         let scene = |(name, episodes)| Scene { id: 0, name, episodes };
         Ok(Self {
             catalogue: scenes.into_iter().map(scene).collect(),
@@ -99,6 +121,7 @@ impl Shard {
             workers_of_group: Vec::new(),
             fingerprints,
             has_been_ready: false,
+            takes_episodes: true,
             steps: 0,
             failed_at: HashMap::new(),
             setup,
@@ -182,6 +205,15 @@ impl Shard {
     /// The unusable values that the group's envs have given since the last call.
     pub fn take_invalid(&mut self, group: usize) -> Invalid {
         std::mem::take(&mut self.screens[group].invalid)
+    }
+
+    pub fn is_stepping(&self) -> bool {
+        self.memory.iter().any(GroupMemory::is_lent)
+    }
+
+    /// An env that is not will be made anew by the next build.
+    pub fn is_running(&self, group: usize, row: usize) -> bool {
+        self.crew.is_up(self.plan.unit_at(group, row).worker)
     }
 
     /// Whether a worker has failed since the last build.

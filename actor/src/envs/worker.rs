@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use troupe_common::config::LimitsConfig;
-use troupe_common::rollout::Measures;
+use troupe_common::rollout::{Frame, Measures};
 use troupe_common::schema::SpaceTrees;
 use troupe_common::wire::Fingerprints;
 
+use super::directing::Opening;
 use super::memory::{GroupMemory, Layout};
 use super::plan::Unit;
 use crate::interrupt::{Interrupt, POLL_INTERVAL};
@@ -44,6 +45,15 @@ pub enum Request {
     Step {
         group: usize,
     },
+    /// Resets these units. A single env then rests once its episode ends, and gives void steps.
+    Open {
+        openings: Vec<Opening>,
+    },
+    /// For one env of a unit.
+    Render {
+        unit: usize,
+        place: usize,
+    },
 }
 
 #[derive(Deserialize)]
@@ -63,10 +73,13 @@ pub enum Reply {
         spaces: Vec<SpaceTrees>,
         /// The ids of the units whose scenes can change without their being made again.
         can_be_told: Vec<usize>,
+        /// Whether every unit can be told which of a scene's episodes to play.
+        takes_episodes: bool,
         fingerprints: Fingerprints,
     },
     /// The factory made this many envs, which was not the plan.
     Resized(usize),
+    Frame(Frame),
 }
 
 #[derive(Deserialize)]

@@ -131,3 +131,27 @@ def cartpole(state):
 
 def pair():
     return vector(2, "NextStep")
+
+
+class Constant(gymnasium.Env):
+    """Env i shows a 2x2 array of i, and its episodes last `lengths[i]` steps."""
+
+    action_space = spaces.Discrete(5)
+    observation_space = spaces.Box(0, 9, (2, 2))
+
+    def __init__(self, index, lengths):
+        self.observation, self.length = np.full((2, 2), index, np.float32), lengths[index]
+        self.is_seeded = False
+
+    def reset(self, *, seed=None, options=None):
+        assert self.is_seeded == (seed is None), "it is seeded once, at first"
+        self.is_seeded, self.steps = True, 0
+        return self.observation, {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.observation, 1.0, self.steps == self.length, False, {}
+
+
+def spoilt(seed, spoil):
+    return Rooms(["only"], seed, spoil)

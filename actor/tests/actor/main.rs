@@ -1,6 +1,7 @@
 //! Real Python processes, running `counting.py`. `TROUPE_TEST_PYTHON` chooses their interpreter.
 
 mod collecting;
+mod gathering;
 mod hosting;
 mod native;
 mod rebuilding;
@@ -35,6 +36,9 @@ fn setup(env: &str, envs: usize) -> Setup {
         sizes: Sizes { envs, max_group: 64, min_groups: 1 },
         order: SceneOrder::Given,
         limits: LimitsConfig { step_seconds: 2.0, ..Default::default() },
+        vector_size: None,
+        may_grow: false,
+        renders: false,
     }
 }
 

@@ -84,6 +84,10 @@ impl Env for Flawed {
         Ok((1.0, Outcome::Running))
     }
 
+    fn prepare(&mut self, seed: usize, _: Option<u64>) {
+        self.seed = seed;
+    }
+
     fn observe(&self, leaves: &mut [Vec<u8>]) {
         leaves[0].extend(0i64.to_le_bytes());
     }

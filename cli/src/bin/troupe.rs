@@ -10,7 +10,9 @@ fn main() -> ExitCode {
     process::conclude(match Troupe::parse() {
         Troupe::Train(args) => launcher::train(&args),
         Troupe::Status(args) => status::show(&args),
-        Troupe::Serve(_) => engine::exec("troupe").map(|never| match never {}),
+        Troupe::Serve(_) | Troupe::Eval(_) | Troupe::Collect(_) | Troupe::Export(_) => {
+            engine::exec("troupe").map(|never| match never {})
+        }
         Troupe::Completions { shell } => print_completions(shell),
     })
 }

@@ -1,29 +1,24 @@
-//! A report for people. Whatever came from the learner is escaped, so that it stays text.
+//! A report for people.
 
 use std::fmt::Write as _;
-use std::io::Write as _;
 
 use anyhow::Result;
 use indicatif::HumanCount;
-use tabwriter::TabWriter;
 use troupe_proto::v1::{ActorStatus, GetStatusResponse, SceneStatus};
 use troupe_query::diagnosis::word;
 
 use super::Report;
+use crate::table::{MAX_MEASURE_COLUMNS, align, ending, shown};
 
 /// In each table. `--json` has them all.
 const MAX_ROWS: usize = 20;
-const MAX_MEASURE_COLUMNS: usize = 8;
-const MAX_NAME_CHARACTERS: usize = 48;
 
 pub fn render(Report { status, actors, scenes }: &Report) -> Result<String> {
     let mut page = String::new();
     write_summary(&mut page, status)?;
     write_actors(&mut page, actors)?;
     write_scenes(&mut page, scenes)?;
-    let mut aligned = TabWriter::new(Vec::new());
-    aligned.write_all(page.as_bytes())?;
-    Ok(String::from_utf8(aligned.into_inner()?)?)
+    align(&page)
 }
 
 fn write_summary(page: &mut String, status: &GetStatusResponse) -> Result<()> {
@@ -47,6 +42,11 @@ fn write_summary(page: &mut String, status: &GetStatusResponse) -> Result<()> {
         write!(page, ", {} {mean:.3}", shown(name))?;
     }
     writeln!(page)?;
+    if let (Some(mean), Some(&step)) =
+        (metrics.values.get("eval_return"), metrics.values.get("eval_step"))
+    {
+        writeln!(page, "evaluation\treturn {mean:.2}, at step {}", HumanCount(step as u64))?;
+    }
     let faults = ["dropped_sequences", "skipped_minibatches", "invalid_values", "env_failures"];
     let counts = faults.iter().filter_map(|&name| {
         let count = *metrics.values.get(name).filter(|&&count| count > 0.0)?;
@@ -126,22 +126,4 @@ fn write_rest(page: &mut String, count: usize, what: &str) -> Result<()> {
         writeln!(page, "and {} more {what}, which `--json` lists", count - MAX_ROWS)?;
     }
     Ok(())
-}
-
-/// Long names are paths, which differ at their ends.
-fn ending(name: &str) -> &str {
-    name.char_indices().nth_back(MAX_NAME_CHARACTERS - 1).map_or(name, |(start, _)| &name[start..])
-}
-
-/// Spells out whatever a terminal would act on, or would hide.
-fn shown(text: &str) -> String {
-    let escaped = |part: &str| part.escape_debug().to_string();
-    let is_harmless = |c: char| matches!(c, '"' | '\'' | '\\');
-    let parts = text.split_inclusive(is_harmless);
-    parts
-        .map(|part| {
-            let body = part.trim_end_matches(is_harmless);
-            escaped(body) + &part[body.len()..]
-        })
-        .collect()
 }

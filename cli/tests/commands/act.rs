@@ -10,10 +10,10 @@ use tonic::transport::{Channel, Endpoint};
 use tonic_prost::ProstCodec;
 use troupe_actor::collector::Collector;
 use troupe_actor::envs::{Setup, Shard, Sizes, Source};
-use troupe_actor::policies::{Policies, Snapshot};
-use troupe_common::rollout::{Rollout, Weights};
+use troupe_actor::policies::Snapshot;
+use troupe_common::rollout::Rollout;
 use troupe_common::schema::Schema;
-use troupe_policy::{Policy, host};
+use troupe_policy::Policy;
 use troupe_proto::v1::query_client::QueryClient;
 use troupe_proto::v1::{ActRequest, ActResponse, Array};
 use troupe_store::{Checkpoint, RunDir};
@@ -37,9 +37,7 @@ pub fn snapshot(saved: &Checkpoint) -> Rc<Snapshot> {
     let (network, spaces) = (saved.config.network.clone(), saved.spaces.clone());
     let policy = Policy::new(&network, &spaces, Device::Cpu).unwrap();
     policy.parameters().load(&saved.policy_arrays()).unwrap();
-    let data = bytemuck::pod_collect_to_vec(&host::to_vec::<f32>(&policy.parameters().flat()));
-    let weights = Weights { version: Default::default(), data: data.into() };
-    Policies::new(network, spaces, Device::Cpu).load(&weights).unwrap()
+    Snapshot::new(Default::default(), policy)
 }
 
 fn collect(saved: &Checkpoint, snapshot: Rc<Snapshot>, steps: usize) -> Rollout {
@@ -52,6 +50,9 @@ fn collect(saved: &Checkpoint, snapshot: Rc<Snapshot>, steps: usize) -> Rollout 
         sizes: Sizes { envs: 1, max_group: 1, min_groups: 1 },
         order: saved.config.fleet.scene_order,
         limits: saved.config.limits,
+        vector_size: None,
+        may_grow: false,
+        renders: false,
     };
     let source = Source::of(&setup).unwrap();
     let shard = Shard::start(setup, source, &Default::default()).unwrap();

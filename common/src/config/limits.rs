@@ -1,10 +1,12 @@
 //! The values that each key may take.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use super::{Config, ConfigError, EnvConfig};
-use crate::{MAX_ACTORS, MAX_ENVS_PER_ACTOR};
+use crate::scenes::ALL;
+use crate::{MAX_ACTORS, MAX_ENVS_PER_ACTOR, MAX_EPISODES};
 
 const MAX_WIDTH: usize = 8192;
 const MAX_PROCESSES: usize = 1024;
@@ -43,6 +45,8 @@ impl Config {
         within("ppo.final_entropy_scale", [ppo.final_entropy_scale], 0.0..=1.0)?;
         within("ppo.max_grad_norm", [ppo.max_grad_norm], 0.001..=f64::INFINITY)?;
 
+        self.check_eval()?;
+
         within("fleet.actors", fleet.actors, 1..=MAX_PROCESSES)?;
         let actors = fleet.actors.unwrap_or(1);
         require(
@@ -72,6 +76,35 @@ impl Config {
         within("output.checkpoint_seconds", [output.checkpoint_seconds], 0.0..=MAX_SECONDS)?;
         within("output.keep_checkpoints", [output.keep_checkpoints], 1..=1_000_000)?;
         within("output.metrics_seconds", [output.metrics_seconds], 0.0..=MAX_SECONDS)
+    }
+
+    fn check_eval(&self) -> Result<(), ConfigError> {
+        let Config { env, eval, .. } = self;
+        within("eval.every", eval.every, 1..=i64::MAX as u64)?;
+        within("eval.episodes", eval.episodes, 1..=MAX_EPISODES)?;
+        within("eval.max_steps", [eval.max_steps], 1..=i64::MAX as u64)?;
+        within("eval.envs", [eval.envs], 1..=MAX_ENVS_PER_ACTOR)?;
+        require(
+            "eval.scenes",
+            eval.scenes.is_empty() || env.factory.is_some(),
+            "only an `env.factory` can be told its scenes",
+        )?;
+        let trained: HashSet<_> = env.scenes.iter().map(String::as_str).collect();
+        let trains_on_all = trained.is_empty() || trained.contains(ALL);
+        eval.scenes.iter().try_for_each(|name| match name.as_str() {
+            ALL => require(
+                "eval.scenes",
+                !trains_on_all,
+                "\"*\" holds out all that `env.scenes` does not name, so name the scenes there",
+            ),
+            name => require(
+                "eval.scenes",
+                !trained.contains(name),
+                format!(
+                    "{name:?} is also in `env.scenes`, but held-out scenes are never trained on"
+                ),
+            ),
+        })
     }
 }
 

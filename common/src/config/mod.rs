@@ -30,6 +30,7 @@ pub struct Config {
     pub env: EnvConfig,
     pub network: NetworkConfig,
     pub ppo: PpoConfig,
+    pub eval: EvalConfig,
     pub fleet: FleetConfig,
     pub limits: LimitsConfig,
     pub output: OutputConfig,
@@ -49,6 +50,13 @@ pub struct EnvConfig {
     /// Innermost first.
     pub wrappers: Vec<Wrapper>,
     pub kwargs: toml::Table,
+}
+
+impl EnvConfig {
+    /// Its `id` or its `factory`.
+    pub fn name(&self) -> &str {
+        self.id.as_deref().or(self.factory.as_deref()).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -156,6 +164,51 @@ impl Default for PpoConfig {
             final_entropy_scale: 1.0,
             max_grad_norm: 0.5,
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EvalConfig {
+    /// Never trained on. Without any, evaluation plays the training scenes.
+    #[serde(deserialize_with = "parse::one_or_many")]
+    pub scenes: Vec<String>,
+    /// Env steps between evaluations during training. Unset, there are none.
+    #[serde(deserialize_with = "parse::whole_number")]
+    pub every: Option<u64>,
+    /// Unset, all that the env lists, or else a default number.
+    #[serde(deserialize_with = "parse::whole_number")]
+    pub episodes: Option<u64>,
+    pub greedy: bool,
+    /// For the episodes, and for the sampling of actions.
+    pub seed: u64,
+    /// An episode is cut here.
+    pub max_steps: u64,
+    /// It changes only the speed.
+    pub envs: usize,
+    /// What the best checkpoint has the most of.
+    pub measure: String,
+}
+
+impl Default for EvalConfig {
+    fn default() -> Self {
+        Self {
+            scenes: Vec::new(),
+            every: None,
+            episodes: None,
+            greedy: false,
+            seed: 0,
+            max_steps: 100_000,
+            envs: 16,
+            measure: "episode_return".to_owned(),
+        }
+    }
+}
+
+impl EvalConfig {
+    /// Whether scores under the two can be compared.
+    pub fn is_same_test(&self, other: &Self) -> bool {
+        *self == Self { every: self.every, envs: self.envs, ..other.clone() }
     }
 }
 

@@ -9,7 +9,7 @@ use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
 pub use self::deal::deal;
-use crate::config::SceneOrder;
+use crate::config::{Config, SceneOrder};
 use crate::nearest;
 
 /// In `env.scenes`, stands for every scene that the factory lists.
@@ -37,8 +37,8 @@ pub struct Assignment {
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum SceneError {
     #[error(
-        "`env.scenes` has \"*\", but the factory lists no scenes: give it a `scenes` attribute, \
-         or name the scenes in the config"
+        "\"*\" stands for the scenes that the factory lists, but it lists no scenes: give it a \
+         `scenes` attribute, or name the scenes"
     )]
     NoCatalogue,
     #[error("the factory lists no scene {name:?}; the nearest is {nearest:?}")]
@@ -52,9 +52,50 @@ pub enum SceneError {
          dict from each name to its number of episodes"
     )]
     NoSizes,
+    #[error(
+        "`eval.scenes` leaves no scene to train on: name some in `env.scenes`, or hold fewer out"
+    )]
+    AllHeldOut,
+    #[error("`eval.scenes` is \"*\", but `env.scenes` names every scene that the factory lists")]
+    NoneHeldOut,
 }
 
-/// The run's scenes, from the config's list and the factory's. Either may be empty.
+/// No scene is on both sides. Each side has its own ids.
+pub struct Split {
+    pub training: Vec<Scene>,
+    pub held_out: Vec<Scene>,
+}
+
+/// A run's scenes, from its config and the factory's list.
+pub fn split(config: &Config, catalogue: &[Scene]) -> Result<Split, SceneError> {
+    let training = resolve(&config.env.scenes, catalogue)?;
+    let wanted = &config.eval.scenes;
+    if wanted.is_empty() {
+        return Ok(Split { training, held_out: Vec::new() });
+    }
+    let held_out = resolve(wanted, catalogue)?;
+    let split = match wanted.iter().any(|name| name == ALL) {
+        true => Split { held_out: without(held_out, &training), training },
+        false => Split { training: without(training, &held_out), held_out },
+    };
+    match (split.training.is_empty(), split.held_out.is_empty()) {
+        (true, _) => Err(SceneError::AllHeldOut),
+        (_, true) => Err(SceneError::NoneHeldOut),
+        _ => Ok(split),
+    }
+}
+
+fn without(scenes: Vec<Scene>, others: &[Scene]) -> Vec<Scene> {
+    let names: HashSet<_> = others.iter().map(|scene| &scene.name).collect();
+    numbered(scenes.into_iter().filter(|scene| !names.contains(&scene.name)))
+}
+
+/// Gives each its place as its id.
+pub fn numbered(scenes: impl IntoIterator<Item = Scene>) -> Vec<Scene> {
+    (0..).zip(scenes).map(|(id, scene)| Scene { id, ..scene }).collect()
+}
+
+/// The `wanted` scenes, or all of the catalogue if none are named. That may be empty too.
 pub fn resolve(wanted: &[String], catalogue: &[Scene]) -> Result<Vec<Scene>, SceneError> {
     let listed = || catalogue.iter().map(|scene| scene.name.as_str());
     let episodes: HashMap<_, _> = listed().zip(catalogue.iter().map(|s| s.episodes)).collect();

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use troupe_proto::v1 as proto;
 
-use super::{WireError, decode_spaces, encode_space};
-use crate::rollout::{Credit, Version};
+use super::{WireError, decode_spaces, encode_space, label, printable, usable_measures};
+use crate::rollout::{Credit, Score, Version};
 use crate::scenes::{Assignment, Scene};
 use crate::schema::Spaces;
 use crate::times::Times;
@@ -96,6 +96,45 @@ impl From<proto::Assignment> for Assignment {
     }
 }
 
+pub fn encode_score(result: Result<Score, String>) -> proto::Evaluated {
+    match result {
+        Ok(Score { episodes, cut_episodes, episode_return, episode_length, measures }) => {
+            proto::Evaluated {
+                failure: String::new(),
+                episodes,
+                cut_episodes,
+                episode_return,
+                episode_length,
+                measures,
+            }
+        }
+        Err(failure) => proto::Evaluated { failure, ..Default::default() },
+    }
+}
+
+pub fn decode_score(evaluated: proto::Evaluated) -> Result<Score, String> {
+    let proto::Evaluated {
+        failure,
+        episodes,
+        cut_episodes,
+        episode_return,
+        episode_length,
+        measures,
+    } = evaluated;
+    if !failure.is_empty() {
+        return Err(printable(&failure));
+    } else if episodes == 0 || !(episode_return + episode_length).is_finite() {
+        return Err("its score is not a number".to_owned());
+    }
+    Ok(Score {
+        episodes,
+        cut_episodes,
+        episode_return,
+        episode_length,
+        measures: usable_measures(measures),
+    })
+}
+
 /// What an actor has built for an assignment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ready {
@@ -110,6 +149,14 @@ pub struct Ready {
 
 /// Digests of an env's code and data, by what they are of.
 pub type Fingerprints = BTreeMap<String, String>;
+
+/// In words. Other scenes may load other modules, so only the names that both sides have can differ.
+pub fn differing_fingerprints(ours: &Fingerprints, theirs: &Fingerprints) -> Option<String> {
+    let differs =
+        |&(name, digest): &(&String, &String)| ours.get(name).is_some_and(|ours| ours != digest);
+    let names: Vec<_> = theirs.iter().filter(differs).map(|(name, _)| label(name)).collect();
+    (!names.is_empty()).then(|| format!("there is a difference in {}", names.join(", ")))
+}
 
 impl From<Ready> for proto::Ready {
     fn from(ready: Ready) -> Self {

@@ -8,8 +8,10 @@ mod space;
 mod weights;
 
 pub use array::{decode_array, encode_array};
-pub use control::{Fingerprints, Ready, duration};
-pub use rollout::RolloutFormat;
+pub use control::{
+    Fingerprints, Ready, decode_score, differing_fingerprints, duration, encode_score,
+};
+pub use rollout::{RolloutFormat, usable_measures};
 pub use space::{decode_spaces, encode_space};
 pub use weights::{WeightsAssembler, weights_chunks};
 

@@ -6,7 +6,7 @@ use troupe_proto::{MAX_ROLLOUT_BYTES, v1 as proto};
 
 use super::{WireError, label, printable};
 use crate::config::Config;
-use crate::rollout::{Episode, Invalid, MAX_MEASURES, Rollout};
+use crate::rollout::{Episode, Invalid, MAX_MEASURES, Measures, Rollout};
 use crate::schema::Spaces;
 
 /// The most that one step takes besides its observation: its columns and a finished episode.
@@ -135,10 +135,13 @@ fn decode_episode(episode: proto::Episode, envs: usize) -> Result<Episode, WireE
         let problem = format!("a rollout holds an impossible episode: env {env}, reward {reward}");
         return Err(WireError::Invalid(problem));
     }
-    // Envs give NaN for "does not apply". Within float32's range, no mean can overflow.
+    Ok(Episode { env: env as usize, reward, length, scene, measures: usable_measures(measures) })
+}
+
+/// Envs give NaN for "does not apply". Within float32's range, no mean can overflow.
+pub fn usable_measures(measures: Measures) -> Measures {
     let usable = measures.into_iter().filter(|&(_, value)| (value as f32).is_finite());
-    let measures = usable.take(MAX_MEASURES).map(|(name, value)| (label(&name), value)).collect();
-    Ok(Episode { env: env as usize, reward, length, scene, measures })
+    usable.take(MAX_MEASURES).map(|(name, value)| (label(&name), value)).collect()
 }
 
 fn numbers<T: Pod + std::fmt::Display>(

@@ -5,6 +5,7 @@
 //! departure reported.
 
 mod blame;
+mod exams;
 mod ledger;
 mod pace;
 mod refusal;
@@ -19,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::{Config, LimitsConfig};
-use troupe_common::rollout::{Credit, Invalid, Rollout, Version};
+use troupe_common::rollout::{Credit, Invalid, Rollout, Score, Version, Weights};
 use troupe_common::scenes::{self, Assignment, Scene, SceneError};
 use troupe_common::schema::Spaces;
 use troupe_common::times::Times;
@@ -28,6 +29,7 @@ use troupe_store::{Checkpoint, Counters};
 
 use self::blame::Blame;
 pub use self::blame::{FIRST_BAN, Fault};
+use self::exams::{Exam, Next};
 pub use self::ledger::{Delivery, Grant, Ledger, Part};
 pub use self::refusal::Refusal;
 use self::roster::Roster;
@@ -66,6 +68,9 @@ pub enum Effect {
         scenes: Vec<Scene>,
     },
     Train(Vec<Part<Arc<Rollout>>>),
+    Evaluate(Lease),
+    /// It comes once for each [`Fleet::request_evaluation`]. An error is the last failure.
+    Evaluated(Result<Score, String>),
 }
 
 /// What has gone wrong since it was last taken.
@@ -92,6 +97,7 @@ pub struct Fleet {
     roster: Roster,
     ledger: Ledger<Arc<Rollout>>,
     blame: Blame,
+    exam: Option<Exam>,
     tally: Tally,
     usage: Usage,
     has_begun: bool,
@@ -117,6 +123,7 @@ impl Fleet {
             roster: Roster::new(config, counters.seeds, quorum),
             ledger: Ledger::new(config.ppo.batch, config.ppo.max_lag, counters.update),
             blame: Blame::default(),
+            exam: None,
             tally: Tally::default(),
             usage: Usage::default(),
             has_begun: false,
@@ -280,10 +287,36 @@ impl Fleet {
         self.ledger.remove(lease);
         self.blame.forget(lease);
         self.usage.remove(lease);
+        if let Some(exam) = self.exam_of(lease) {
+            exam.fail(format!("actor {} left", member.name));
+        }
         if self.members().is_empty() && self.terms.forget_unproven() {
             self.blame = Blame::default();
         }
         Some(member)
+    }
+
+    /// Only once the last one has been answered.
+    pub fn request_evaluation(&mut self, weights: Weights) {
+        self.exam = Some(Exam::new(weights));
+    }
+
+    pub fn evaluation_weights(&mut self, lease: Lease) -> Result<Weights, Refusal> {
+        self.exam_of(lease).map(|exam| exam.weights.clone()).ok_or(Refusal::NoLease)
+    }
+
+    pub fn handle_evaluated(
+        &mut self,
+        lease: Lease,
+        score: Result<Score, String>,
+    ) -> Result<(), Refusal> {
+        let name = self.roster.hear_from(lease)?.name.clone();
+        let exam = self.exam_of(lease).ok_or(Refusal::Protocol("Evaluated answers no job"))?;
+        match score {
+            Err(cause) => exam.fail(format!("actor {name}: {cause}")),
+            score => self.end_exam(score),
+        }
+        Ok(())
     }
 
     pub fn handle_update(&mut self, took: Duration) {
@@ -324,6 +357,11 @@ impl Fleet {
         if self.roster.is_deal_due(now) {
             self.deal();
         }
+        match self.exam.as_mut().and_then(|exam| exam.poll(self.roster.members())) {
+            Some(Next::Ask(lease)) => self.effects.push_back(Effect::Evaluate(lease)),
+            Some(Next::GiveUp(cause)) => self.end_exam(Err(cause)),
+            None => {}
+        }
         let is_running = !self.is_paused && self.quorum == 0;
         let effect = self
             .effects
@@ -361,6 +399,15 @@ impl Fleet {
 
     pub fn take_tally(&mut self) -> Tally {
         Tally { dropped_sequences: self.ledger.take_dropped(), ..std::mem::take(&mut self.tally) }
+    }
+
+    fn exam_of(&mut self, lease: Lease) -> Option<&mut Exam> {
+        self.exam.as_mut().filter(|exam| exam.examiner == Some(lease))
+    }
+
+    fn end_exam(&mut self, score: Result<Score, String>) {
+        self.exam = None;
+        self.effects.push_back(Effect::Evaluated(score));
     }
 
     fn try_again(&mut self, scenes: &[u32], now: Instant) {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rand::{RngExt, SeedableRng};
-use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::{Config, SceneOrder};
 use troupe_common::scenes::{Assignment, Scene, deal};
+use troupe_common::{MAX_ENVS_PER_ACTOR, SEED_LIMIT};
 use troupe_policy::Rng;
 
 use super::{Lease, Refusal};
 
-/// EnvPool and ALE refuse seeds of 2³¹ and more.
-const SEED_RANGE: u64 = (1 << 31) - MAX_ENVS_PER_ACTOR as u64;
+/// Of an actor's first seed.
+const SEED_RANGE: u64 = SEED_LIMIT - MAX_ENVS_PER_ACTOR as u64;
 /// Scenes are dealt once nobody has come for this long, so that a wave of hosts moves them once.
 pub const SETTLING_TIME: Duration = Duration::from_secs(1);
 /// Neither a steady trickle nor an actor that is slow to import puts off a deal for longer.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use troupe_common::config::{Config, SceneOrder};
 use troupe_common::scenes::{self, Scene, SceneError};
-use troupe_common::wire::{Fingerprints, Ready, RolloutFormat, label};
+use troupe_common::wire::{Fingerprints, Ready, RolloutFormat, differing_fingerprints};
 use troupe_store::Checkpoint;
 
 use super::Refusal;
@@ -54,7 +54,7 @@ impl Terms {
         catalogue: &[Scene],
         fingerprints: &Fingerprints,
     ) -> Result<(), Refusal> {
-        let theirs = scenes::resolve(&config.env.scenes, catalogue)?;
+        let theirs = scenes::split(config, catalogue)?.training;
         if config.fleet.scene_order == SceneOrder::Balanced
             && theirs.iter().all(|scene| scene.episodes == 0)
         {
@@ -93,18 +93,9 @@ impl Terms {
         Ok(())
     }
 
-    /// Other scenes may load other modules, so only the names that both sides have can differ.
     fn check_fingerprints(&self, theirs: &Fingerprints) -> Result<(), Refusal> {
-        let differing: Vec<_> = (theirs.iter())
-            .filter(|&(name, digest)| {
-                self.fingerprints.get(name).is_some_and(|ours| ours != digest)
-            })
-            .map(|(name, _)| label(name))
-            .collect();
-        if differing.is_empty() {
-            return Ok(());
-        }
-        self.allow(format!("there is a difference in {}", differing.join(", ")))
+        differing_fingerprints(&self.fingerprints, theirs)
+            .map_or(Ok(()), |difference| self.allow(difference))
     }
 
     fn allow(&self, difference: String) -> Result<(), Refusal> {

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tonic::Status;
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::Config;
-use troupe_common::rollout::{Rollout, Weights};
+use troupe_common::rollout::{Rollout, Score, Weights};
 use troupe_common::scenes::Scene;
 use troupe_common::schema::Spaces;
 use troupe_proto::v1::join_response::Message;
@@ -35,6 +35,7 @@ type Response = Result<JoinResponse, Status>;
 pub enum Work {
     Begin { spaces: Box<Spaces>, scenes: Vec<Scene> },
     Train(Vec<Part<Arc<Rollout>>>),
+    Evaluated(Result<Score, String>),
     Command(Command),
 }
 
@@ -92,8 +93,8 @@ impl Hub {
         clock: Clock,
         stop: Arc<AtomicBool>,
     ) -> (Arc<Self>, Receiver<Work>) {
-        // The ledger allows `max_lag + 1` batches, and there is one `Begin`.
-        let (work, receiver) = sync_channel(config.ppo.max_lag as usize + 2 + MAX_COMMANDS);
+        // The ledger allows `max_lag + 1` batches, and there is one `Begin` and one evaluation.
+        let (work, receiver) = sync_channel(config.ppo.max_lag as usize + 3 + MAX_COMMANDS);
         let state = State {
             fleet,
             clock,
@@ -329,6 +330,8 @@ impl State {
                 Effect::Grant(lease, credit) => self.send(lease, Message::Credit(credit.into())),
                 Effect::Begin { spaces, scenes } => self.hand_over(Work::Begin { spaces, scenes }),
                 Effect::Train(parts) => self.hand_over(Work::Train(parts)),
+                Effect::Evaluate(lease) => self.send(lease, Message::Evaluate(proto::Evaluate {})),
+                Effect::Evaluated(score) => self.hand_over(Work::Evaluated(score)),
             }
         }
     }

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 use tonic::{Request, Response, Status, Streaming};
-use troupe_common::wire::{WireError, duration, label, printable, weights_chunks};
+use troupe_common::wire::{WireError, decode_score, duration, label, printable, weights_chunks};
 use troupe_proto::v1::join_request::Message;
 use troupe_proto::v1::training_server::Training;
 use troupe_proto::v1::{self as proto};
@@ -22,6 +22,7 @@ pub struct Service(pub Arc<Hub>);
 impl Training for Service {
     type JoinStream = ResponseStream<proto::JoinResponse>;
     type WatchWeightsStream = ResponseStream<proto::WatchWeightsResponse>;
+    type GetEvaluationWeightsStream = Self::WatchWeightsStream;
 
     async fn join(
         &self,
@@ -59,6 +60,16 @@ impl Training for Service {
             }
         });
         Ok(Response::new(Box::pin(ReceiverStream::new(chunks))))
+    }
+
+    async fn get_evaluation_weights(
+        &self,
+        request: Request<proto::WatchWeightsRequest>,
+    ) -> Result<Response<Self::GetEvaluationWeightsStream>, Status> {
+        let weights =
+            self.0.with_fleet(|fleet| fleet.evaluation_weights(Lease(request.get_ref().lease)));
+        let chunks = weights_chunks(weights.map_err(|refusal| status_of(&refusal))?);
+        Ok(Response::new(Box::pin(tokio_stream::iter(chunks.map(Ok)))))
     }
 
     async fn push_rollouts(
@@ -110,6 +121,9 @@ async fn converse(
             }
             Some(Message::Fault(proto::Fault { message, scenes, host_works })) => {
                 hub.take_fault(lease, Fault { message: printable(&message), scenes, host_works })
+            }
+            Some(Message::Evaluated(evaluated)) => {
+                hub.with_fleet(|fleet| fleet.handle_evaluated(lease, decode_score(evaluated)))
             }
             Some(Message::Failure(failure)) => {
                 return Departure::Failed(printable(&failure.message));

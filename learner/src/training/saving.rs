@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use bytes::Bytes;
 use rand::SeedableRng;
 use tch::{Kind, Tensor};
 use troupe_common::space::{Array, DType};
@@ -22,7 +21,7 @@ impl Trainer {
         let array = |tensor: &Tensor| Array {
             dtype: dtype_of(tensor),
             shape: shape_of(tensor),
-            data: bytes_of(tensor),
+            data: host::to_bytes(tensor).into(),
         };
         tensors.into_iter().map(|(name, tensor)| (name, array(&tensor))).collect()
     }
@@ -68,12 +67,6 @@ impl Trainer {
         }
         tensors
     }
-}
-
-pub(super) fn bytes_of(tensor: &Tensor) -> Bytes {
-    let mut bytes = vec![0; tensor.numel() * tensor.kind().elt_size_in_bytes()];
-    tensor.copy_data_u8(&mut bytes, tensor.numel());
-    bytes.into()
 }
 
 fn shape_of(tensor: &Tensor) -> Vec<usize> {

@@ -64,7 +64,7 @@ impl Trainer {
 
     /// What actors load.
     pub fn weights(&self) -> Bytes {
-        super::saving::bytes_of(&self.policy.parameters().flat())
+        host::to_bytes(&self.policy.parameters().flat()).into()
     }
 
     /// Trains on one batch. `progress`, from 0 to 1, moves the schedules. `is_stopping`

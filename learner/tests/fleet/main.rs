@@ -1,5 +1,6 @@
 //! The fleet's rules, with no sockets and a made-up clock.
 
+mod exams;
 mod ledger;
 mod roster;
 mod simulation;

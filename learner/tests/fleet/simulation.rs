@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use troupe_common::config::Config;
-use troupe_common::rollout::{Credit, Outcome, Rollout};
+use troupe_common::rollout::{Credit, Outcome, Rollout, Score};
 use troupe_common::scenes::{Assignment, Scene};
 use troupe_common::schema::{SpaceTrees, Spaces};
 use troupe_common::space::Leaf;
@@ -33,6 +33,9 @@ pub struct Simulation {
     pub actors: BTreeMap<Lease, Actor>,
     /// Every assignment there has been, with its number of envs.
     pub history: Vec<(Assignment, usize)>,
+    /// Everyone who has been asked for an evaluation, and every answer.
+    pub examiners: Vec<Lease>,
+    pub scores: Vec<Result<Score, String>>,
 }
 
 pub fn ready(assignment: u64, envs: usize) -> Ready {
@@ -55,6 +58,8 @@ impl Simulation {
                 .collect(),
             actors: BTreeMap::new(),
             history: Vec::new(),
+            examiners: Vec::new(),
+            scores: Vec::new(),
         }
     }
 
@@ -162,6 +167,8 @@ impl Simulation {
                     self.actors.get_mut(&lease).unwrap().credits.push(credit)
                 }
                 Effect::Train(_) => self.fleet.handle_update(Duration::ZERO),
+                Effect::Evaluate(lease) => self.examiners.push(lease),
+                Effect::Evaluated(score) => self.scores.push(score),
                 Effect::Begin { .. } => {}
             }
         }

@@ -3,6 +3,7 @@
 
 mod fused;
 mod packed;
+mod traced;
 
 use tch::{Device, Tensor};
 
@@ -139,6 +140,11 @@ impl Recurrent {
         let weights = (self.layers.iter())
             .map(|slots| slots.map(|slot| &parameters[slot]))
             .collect::<Vec<_>>();
+        if parameters.is_traced {
+            assert_eq!(mask, vec![true; envs as usize]);
+            let (output, state) = traced::step(self.shape, &weights, input, state);
+            return Pass { output, state, fused: None };
+        }
         match &mut self.fused {
             Some(fused) => fused.forward(weights, parameters.revision(), input, state, mask),
             None => {

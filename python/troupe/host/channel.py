@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import mmap
 import os
 from typing import Any, BinaryIO
 
@@ -25,12 +24,11 @@ def serve(requests: BinaryIO, arrays_file: int, status_file: int) -> None:
         # Imported here so that a missing NumPy is reported like any other failure.
         from troupe.host.host import Host
 
-        status = memoryview(mmap.mmap(status_file, 0)).cast("I")
         settings = json.loads(requests.readline(), object_hook=_restore_float)
-        host = Host(arrays_file, status, **settings)
+        host = Host(arrays_file, status_file, **settings)
         for line in requests:
             if line.startswith(b"{"):
-                status[0] = 0
+                host.status[0] = 0
                 request = json.loads(line)
                 _reply(replies, {"ok": getattr(host, request.pop("method"))(**request)})
             elif measured := host.step(int(line)):

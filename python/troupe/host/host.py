@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import mmap
+import os
 import sys
 from typing import Any
 
-from troupe.host import fingerprints
+from troupe.host import fingerprints, rendering
 from troupe.host.buffers import Buffers
 from troupe.host.making import Maker
 from troupe.host.measures import Measures
@@ -22,45 +23,53 @@ class Host:
     def __init__(
         self,
         arrays_file: int,
-        status: memoryview,
+        status_file: int,
         env: dict[str, Any],
         paths: list[str],
         data_root: str | None,
+        renders: bool,
     ) -> None:
         self._arrays_file = arrays_file
-        self._status = status
+        self._status_file = status_file
+        self.status = memoryview(mmap.mmap(status_file, 0)).cast("I")
+        self._renders = renders
         self._config = env
         self._paths = paths
         self._data_root = data_root
         self._units: dict[int, Unit] = {}
         self._groups: list[list[SingleEnvs | VectorEnv]] = []
+        self._steppers: dict[Unit, SingleEnvs | VectorEnv] = {}
 
     def load(self) -> dict[str, Any]:
         """Imports the env's code."""
         sys.path[:0] = self._paths
-        maker = self._maker = Maker(self._config)
+        maker = self._maker = Maker(self._config, self._renders)
         self._version = maker.version()
         facts = {"scenes": maker.catalogue(), "takes_num_envs": maker.takes("num_envs")}
         return {"loaded": {**facts, "fingerprints": self._fingerprints()}}
 
     def build(self, make: list[dict[str, Any]], keep: list[dict[str, Any]]) -> dict[str, Any]:
         """Closes every unit but those to `keep`, and then makes the new ones."""
-        self._groups = []
+        self._groups, self._steppers = [], {}
         for unwanted in self._units.keys() - {plan["id"] for plan in keep}:
             self._units.pop(unwanted).close()
         for plan in keep:
             self._units[plan["id"]].set_scenes(plan["scenes"])
         spaces = []
         for plan in make:
-            unit = self._units[plan["id"]] = Unit(self._maker, plan, self._data_root, self._status)
+            unit = self._units[plan["id"]] = Unit(self._maker, plan, self._data_root, self.status)
             if unit.size != plan["size"]:
                 return {"resized": unit.size}
             if unit.spaces not in spaces:
                 spaces.append(unit.spaces)
 
-        digests = self._fingerprints()
-        can_be_told = [number for number, unit in self._units.items() if unit.can_be_told]
-        return {"built": {"spaces": spaces, "can_be_told": can_be_told, "fingerprints": digests}}
+        built = {
+            "spaces": spaces,
+            "can_be_told": [number for number, unit in self._units.items() if unit.can_be_told],
+            "takes_episodes": all(unit.takes_episodes for unit in self._units.values()),
+            "fingerprints": self._fingerprints(),
+        }
+        return {"built": built}
 
     def attach(self, groups: list[dict[str, Any]]) -> str:
         """Maps the shared memory, and resets every new env into it."""
@@ -75,6 +84,7 @@ class Host:
             buffers = Buffers(memory, groups[group], units[0].leaves, rows)
             stepper = VectorEnv(units[0], buffers) if is_vector else SingleEnvs(units, buffers)
             self._groups[group].append(stepper)
+            self._steppers.update(dict.fromkeys(units, stepper))
         return "done"
 
     def step(self, group: int) -> dict[int, Measures]:
@@ -82,6 +92,20 @@ class Host:
         for envs in self._groups[group]:
             envs.step(measured)
         return measured
+
+    def open(self, openings: list[dict[str, Any]]) -> str:
+        """Resets each unit into the episode that the actor has chosen."""
+        for opening in openings:
+            unit = self._units[opening["unit"]]
+            unit.direct(opening["seed"], opening["episode"])
+            self._steppers[unit].reset(unit)
+        return "done"
+
+    def render(self, unit: int, place: int) -> dict[str, Any]:
+        """The pixels go into the status file, after the status."""
+        frame = rendering.frame_of(self._units[unit], place)
+        os.pwrite(self._status_file, frame.tobytes(), self.status.nbytes)
+        return {"frame": {"height": frame.shape[0], "width": frame.shape[1]}}
 
     def close(self) -> None:
         while self._units:

@@ -14,7 +14,7 @@ from troupe.host.errors import SetupError, which_python
 
 
 class Maker:
-    def __init__(self, config: dict[str, Any]) -> None:
+    def __init__(self, config: dict[str, Any], renders: bool) -> None:
         self._kwargs: dict[str, Any] = config["kwargs"]
         self._wrappers = [
             functools.partial(_find(wrapper["id"], "env.wrappers"), **wrapper["kwargs"])
@@ -31,6 +31,8 @@ class Maker:
             # Compiled callables may have no signature, and then are told nothing.
             with contextlib.suppress(ValueError):
                 self._parameters = set(inspect.signature(self._factory).parameters)
+        if renders and (config["id"] is not None or "render_mode" in self._parameters):
+            self._kwargs["render_mode"] = "rgb_array"
 
     def takes(self, name: str) -> bool:
         """Whether Troupe's value for `name` would reach the factory."""
@@ -84,6 +86,10 @@ def _make_by_id(env_id: str, /, **kwargs: Any) -> Any:
         return gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs})
     except gymnasium.error.Error as error:
         raise SetupError(f"`env.id` is {env_id!r}: {error}") from error
+    except TypeError as error:
+        if "render_mode" not in str(error):
+            raise
+        raise SetupError(f"{env_id!r} cannot render: it takes no `render_mode`") from error
 
 
 def _find(name: str, key: str) -> Any:

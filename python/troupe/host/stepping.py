@@ -27,11 +27,15 @@ class SingleEnvs:
     def __init__(self, units: list[Unit], buffers: Buffers) -> None:
         self._units = units
         self._buffers = buffers
-        self._steps = [(row, unit.codes[STEP], unit.env.step) for row, unit in enumerate(units)]
-        for row, unit in enumerate(units):
+        self._steps = [(row, u, u.codes[STEP], u.env.step) for row, u in enumerate(units)]
+        for unit in units:
             if unit.is_new:
-                self._reset(row, seed=unit.seed)
-                unit.is_new = False
+                self.reset(unit)
+
+    def reset(self, unit: Unit) -> None:
+        """With the unit's seed."""
+        self._reset(unit.row - self._buffers.first_row, seed=unit.seed)
+        unit.is_new = False
 
     def step(self, measured: dict[int, Measures]) -> None:
         """Adds to `measured`, by the group's rows."""
@@ -40,7 +44,10 @@ class SingleEnvs:
         plain_shape, plain_rows = observations.plain_shape, observations.plain_rows
         actions = (buffers.actions + self._units[0].first_action).tolist()
         buffers.outcomes.fill(RUNNING)
-        for row, code, step in self._steps:
+        for row, unit, code, step in self._steps:
+            if unit.is_resting:
+                buffers.outcomes[row] = VOID
+                continue
             status[0] = code
             result = step(actions[row])
             try:
@@ -53,7 +60,9 @@ class SingleEnvs:
                     measured[buffers.first_row + row] = measures
                 # Copied before the reset, which may overwrite the same array.
                 buffers.final_observations.write(row, observation)
-                self._reset(row)
+                unit.is_resting = unit.is_directed
+                if not unit.is_resting:
+                    self._reset(row)
             elif getattr(observation, "shape", False) == plain_shape:
                 plain_rows[row][...] = observation
             else:
@@ -75,11 +84,15 @@ class VectorEnv:
         self._buffers = buffers
         self._mode = _declared_mode(unit.env)
         if unit.is_new:
-            unit.announce(RESET)
-            observations, info = _pair(unit.env.reset(seed=unit.seed))
-            buffers.observations.write_batch(observations)
-            self._note_scenes(np.ones(unit.size, dtype=bool), info)
-            unit.is_new = False
+            self.reset(unit)
+
+    def reset(self, unit: Unit) -> None:
+        """With the unit's seed."""
+        unit.announce(RESET)
+        observations, info = _pair(unit.env.reset(seed=unit.seed))
+        self._buffers.observations.write_batch(observations)
+        self._note_scenes(np.ones(unit.size, dtype=bool), info)
+        unit.is_new = False
 
     def step(self, measured: dict[int, Measures]) -> None:
         buffers, unit, env = self._buffers, self._unit, self._unit.env

@@ -22,6 +22,8 @@ class Unit:
         """Gets one of `codes` before each call of the env, so the actor can place a crash."""
         self.codes = [1 + plan["id"] * len(CALLS) + call for call in CALLS]
         self.is_new = True
+        self.is_directed = self.is_resting = False
+        """A directed env does not reset itself, but rests until it is given another episode."""
         self.resetting: Any = None
         """Which envs of a vector env will spend their next step on a reset, if any."""
 
@@ -40,8 +42,10 @@ class Unit:
         while (inner := getattr(layers[-1], "env", None)) is not None and inner not in layers:
             layers.append(inner)
         self.module = type(layers[-1]).__module__
-        self._told = next((layer for layer in layers if hasattr(layer, "set_scenes")), None)
+        self._told = _first_with("set_scenes", layers)
         self.can_be_told = self._told is not None
+        self._lister = _first_with("set_episode", layers)
+        self.takes_episodes = self._lister is not None and self.size == 1
 
         prefix = "single_" if self.is_vector else ""
         observation_space = getattr(self.env, f"{prefix}observation_space")
@@ -61,6 +65,13 @@ class Unit:
             self.announce(BUILD)
             self._told.set_scenes(list(self._scenes))
 
+    def direct(self, seed: int, episode: int | None) -> None:
+        """For the next reset. `episode` is a place in the list of the unit's only scene."""
+        self.seed, self.is_directed, self.is_resting, self.resetting = seed, True, False, None
+        if episode is not None:
+            self.announce(RESET)
+            self._lister.set_episode(self._scenes[0], episode)
+
     def scene_id(self, reported: object) -> int:
         """From the `scene` that a reset's info may hold. An env with one scene need not say."""
         if len(self._scene_ids) == 1:
@@ -74,3 +85,7 @@ class Unit:
     def _note_scenes(self, scenes: list[dict[str, Any]]) -> None:
         self._scenes: list[str] = [scene["name"] for scene in scenes]
         self._scene_ids: dict[str, int] = {scene["name"]: scene["id"] for scene in scenes}
+
+
+def _first_with(method: str, layers: list[Any]) -> Any:
+    return next((layer for layer in layers if hasattr(layer, method)), None)

@@ -93,6 +93,10 @@ impl Env for CartPole {
         Ok((1.0, outcome))
     }
 
+    fn prepare(&mut self, seed: usize, _: Option<u64>) {
+        self.rng = Rng::seed_from_u64(seed as u64);
+    }
+
     fn observe(&self, leaves: &mut [Vec<u8>]) {
         let shown = self.state.iter().step_by(if self.settings.hide_velocities { 2 } else { 1 });
         leaves[0].extend(shown.flat_map(|&value| (value as f32).to_le_bytes()));

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::EnvConfig;
-use troupe_common::rollout::Outcome;
+use troupe_common::rollout::{Frame, Outcome};
 use troupe_common::scenes::Scene;
 use troupe_common::schema::SpaceTrees;
 
@@ -45,6 +45,13 @@ pub trait Env {
 
     /// Takes effect at the next reset.
     fn set_scenes(&mut self, _scenes: &[Scene]) {}
+
+    /// Makes the next episode follow from these alone. `episode` is a place in its only scene's list.
+    fn prepare(&mut self, seed: usize, episode: Option<u64>);
+
+    fn render(&mut self) -> Result<Frame> {
+        bail!("this built-in env has no picture")
+    }
 }
 
 /// The factory that `env.id` names, if it is one of Troupe's own.

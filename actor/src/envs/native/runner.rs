@@ -8,9 +8,9 @@ use anyhow::Result;
 use troupe_common::rollout::Outcome;
 
 use super::{Env, Factory};
-use crate::envs::Unit;
 use crate::envs::memory::GroupMemory;
 use crate::envs::worker::{Activity, Call, Failure, Reply, Request};
+use crate::envs::{Opening, Unit};
 
 pub struct Job {
     request: Request,
@@ -72,6 +72,16 @@ struct Slot {
     env: Box<dyn Env>,
     /// Absent until its first reset.
     scene_id: Option<i32>,
+    role: Role,
+}
+
+#[derive(PartialEq)]
+enum Role {
+    /// It resets itself.
+    Free,
+    Directed,
+    /// Its directed episode has ended.
+    Resting,
 }
 
 impl Slot {
@@ -116,6 +126,15 @@ impl Runner {
                 Vec::new(),
             ),
             Request::Build { make, keep } => Output(self.build(make, keep)?, Vec::new()),
+            Request::Open { openings } => {
+                self.open(&openings);
+                Output(Reply::Done, self.reset_new()?)
+            }
+            Request::Render { unit, .. } => {
+                let slot = self.slots.values_mut().find(|slot| slot.unit.id == unit);
+                let frame = slot.expect("it was made before").env.render();
+                Output(Reply::Frame(frame.map_err(|error| Failure::new(error, None))?), Vec::new())
+            }
             Request::Attach { .. } => Output(Reply::Done, self.reset_new()?),
             Request::Step { group } => Output(Reply::Done, vec![self.step(group, &actions)?]),
         })
@@ -133,13 +152,28 @@ impl Runner {
         drop(old);
         for unit in make {
             let env = attempt(&self.status, &unit, Call::Build, || self.factory.make(&unit))?;
-            self.slots.insert((unit.group, unit.row), Slot { unit, env, scene_id: None });
+            self.slots.insert(
+                (unit.group, unit.row),
+                Slot { unit, env, scene_id: None, role: Role::Free },
+            );
         }
         Ok(Reply::Built {
             spaces: vec![self.factory.spaces()],
             can_be_told: self.slots.values().map(|slot| slot.unit.id).collect(),
+            takes_episodes: true,
             fingerprints: Default::default(),
         })
+    }
+
+    fn open(&mut self, openings: &[Opening]) {
+        let by_unit: BTreeMap<_, _> =
+            openings.iter().map(|opening| (opening.unit, opening)).collect();
+        for slot in self.slots.values_mut() {
+            if let Some(opening) = by_unit.get(&slot.unit.id) {
+                slot.env.prepare(opening.seed, opening.episode);
+                (slot.scene_id, slot.role) = (None, Role::Directed);
+            }
+        }
     }
 
     fn reset_new(&mut self) -> Result<Vec<Rows>, Failure> {
@@ -156,15 +190,20 @@ impl Runner {
     fn step(&mut self, group: usize, actions: &[i64]) -> Result<Rows, Failure> {
         let mut rows = Rows { observations: vec![Vec::new(); self.leaves], ..Rows::default() };
         for (&(_, row), slot) in self.slots.range_mut((group, 0)..(group + 1, 0)) {
-            let (reward, outcome) =
-                attempt(&self.status, &slot.unit, Call::Step, || slot.env.step(actions[row]))?;
+            let (reward, outcome) = match slot.role {
+                Role::Resting => (0.0, Outcome::Void),
+                _ => attempt(&self.status, &slot.unit, Call::Step, || slot.env.step(actions[row]))?,
+            };
             rows.rewards.push(reward);
             rows.outcomes.push(outcome);
             if outcome.ends_episode() {
                 let mut leaves = vec![Vec::new(); self.leaves];
                 slot.env.observe(&mut leaves);
                 rows.final_observations.push((row, leaves));
-                slot.reset(&self.status)?;
+                match slot.role {
+                    Role::Free => slot.reset(&self.status)?,
+                    _ => slot.role = Role::Resting,
+                }
             }
             slot.observe(&mut rows);
         }

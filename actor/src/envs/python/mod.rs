@@ -21,6 +21,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use troupe_common::rollout::Frame;
 use troupe_common::token::{READ_TOKEN_VARIABLE, TOKEN_VARIABLE};
 
 pub use self::interpreter::default_interpreter;
@@ -38,7 +39,7 @@ macro_rules! sources {
 
 const BOOTSTRAP: &str = include_str!("../../../../python/troupe/host/bootstrap.py");
 /// Sent to each host, so that nothing of Troupe's need be installed beside the user's simulator.
-const SOURCES: [(&str, &str); 13] = sources![
+const SOURCES: [(&str, &str); 14] = sources![
     "troupe/__init__.py",
     "troupe/wrappers.py",
     "troupe/host/__init__.py",
@@ -49,6 +50,7 @@ const SOURCES: [(&str, &str); 13] = sources![
     "troupe/host/host.py",
     "troupe/host/making.py",
     "troupe/host/measures.py",
+    "troupe/host/rendering.py",
     "troupe/host/spaces.py",
     "troupe/host/stepping.py",
     "troupe/host/unit.py",
@@ -69,7 +71,7 @@ enum Answer {
 pub struct Host {
     process: Child,
     channel: BufReader<UnixStream>,
-    /// Holds the code of the host's [`Activity`].
+    /// Holds the code of the host's [`Activity`], and after that its latest frame.
     status: File,
     /// When it will have had long enough to exit by itself.
     closing_until: Option<Instant>,
@@ -121,6 +123,12 @@ impl Host {
         Activity::decode(u32::from_ne_bytes(code))
     }
 
+    fn fill(&self, mut frame: Frame) -> Result<Reply, Failure> {
+        frame.rgb = vec![0; 3 * usize::from(frame.height) * usize::from(frame.width)];
+        let read = self.status.read_exact_at(&mut frame.rgb, size_of::<u32>() as u64);
+        read.map(|()| Reply::Frame(frame)).map_err(|error| Failure::new(error, None))
+    }
+
     /// Waits for the process until it has had long enough, and then kills it.
     fn end(&mut self) -> String {
         while matches!(self.process.try_wait(), Ok(None))
@@ -156,6 +164,7 @@ impl Worker for Host {
         }
         let activity = self.activity();
         let failure = match serde_json::from_slice(&line) {
+            Ok(Answer::Ok(Reply::Frame(frame))) => return self.fill(frame),
             Ok(Answer::Ok(reply)) => return Ok(reply),
             Ok(Answer::Error(failure)) => Failure { activity, ..failure },
             Err(error) if line.ends_with(b"\n") => Failure::new(
@@ -184,7 +193,7 @@ impl Drop for Host {
 }
 
 /// The arguments of the Python side's `Host`.
-fn settings(Setup { env, data_root, .. }: &Setup) -> Value {
+fn settings(Setup { env, data_root, renders, .. }: &Setup) -> Value {
     let text = |path: &PathBuf| path.to_string_lossy().into_owned();
     let kwargs = |table: &toml::Table| to_json(&table.clone().into());
     let wrappers: Vec<_> = (env.wrappers.iter())
@@ -194,6 +203,7 @@ fn settings(Setup { env, data_root, .. }: &Setup) -> Value {
         "env": { "id": env.id, "factory": env.factory, "wrappers": wrappers, "kwargs": kwargs(&env.kwargs) },
         "paths": data_root.iter().chain(&env.path).map(text).collect::<Vec<_>>(),
         "data_root": data_root.as_ref().map(text),
+        "renders": renders,
     })
 }
 

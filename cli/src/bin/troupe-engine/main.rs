@@ -1,10 +1,15 @@
 //! All that needs libtorch. `troupe`, `troupe-learner` and `troupe-actor` exec this under their own
 //! names once they have found it.
 
+mod collect;
+mod dataset;
+mod eval;
+mod export;
+mod playing;
 mod progress;
+mod report;
 
 use std::ffi::CString;
-use std::io::Write;
 use std::panic::PanicHookInfo;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -16,10 +21,9 @@ use indicatif::ProgressBar;
 use tracing::Level;
 use troupe_actor::{Ending, Interrupt};
 use troupe_cli::process::{self, StopSignal};
-use troupe_cli::{args, config, cores, engine, installation};
+use troupe_cli::{args, config, cores, engine};
 use troupe_common::dial::Destination;
 use troupe_common::token::{READ_TOKEN_VARIABLE, TOKEN_VARIABLE, Token};
-use troupe_common::wire::printable_json;
 use troupe_learner::{Access, ServeOptions, TlsFiles};
 use troupe_policy::runtime;
 
@@ -55,6 +59,9 @@ fn take_role() -> Result<ExitCode> {
         Some("troupe-actor") => act(args::Actor::parse()),
         Some("troupe") => match args::Troupe::parse() {
             args::Troupe::Serve(args) => serve(args),
+            args::Troupe::Eval(args) => eval::run(args),
+            args::Troupe::Collect(args) => collect::run(args),
+            args::Troupe::Export(args) => export::run(args),
             _ => bail!("start `troupe` instead of this program"),
         },
         _ => bail!("start `troupe`, `troupe-learner` or `troupe-actor` instead of this program"),
@@ -67,7 +74,7 @@ fn learn(args: args::Learner) -> Result<ExitCode> {
     process::end_with_launcher(args.launcher)?;
     let mut progress = Progress::new(args.log);
     args.log.start(progress.bar.clone());
-    let config = config::load(&args.run)?;
+    let config = config::load(&args.run.config, &args.run.set)?;
     let options = troupe_learner::Options {
         threads: args.cores.or(config.fleet.learner_threads).unwrap_or_else(cores::half),
         config,
@@ -81,7 +88,7 @@ fn learn(args: args::Learner) -> Result<ExitCode> {
     let summary = troupe_learner::run(&options, stop, &mut |board| progress.show(board));
     progress.finish();
     let summary = summary?;
-    writeln!(std::io::stdout(), "{}", printable_json(&serde_json::to_string(&summary)?))?;
+    process::print_json(&summary)?;
     Ok(signal.exit_code().filter(|_| !summary.finished).unwrap_or(ExitCode::SUCCESS))
 }
 
@@ -99,11 +106,7 @@ fn serve(args: args::Serve) -> Result<ExitCode> {
     troupe_learner::serve(&options, &stop, |address, board| {
         let step = board.metrics().step;
         tracing::info!(%address, step, "serving the policy of step {step} on {address}");
-        Ok(writeln!(
-            std::io::stdout(),
-            "{}",
-            serde_json::json!({ "address": address, "step": step })
-        )?)
+        process::print_json(&serde_json::json!({ "address": address, "step": step }))
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -136,7 +139,7 @@ fn act(args: args::Actor) -> Result<ExitCode> {
         is_local,
         envs: args.envs,
         cores: args.cores.unwrap_or_else(cores::half),
-        python: args.paths.python.map_or_else(installation::own_python, |given| Ok(Some(given)))?,
+        python: args.paths.python()?,
         device: args.device,
         env_devices: (args.env_devices)
             .map(|list| list.into_iter().filter(|device| !device.is_empty()).collect()),

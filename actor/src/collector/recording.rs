@@ -1,7 +1,6 @@
 //! One group's rollout as it grows, and what the group carries from one rollout to the next.
 
 use std::ops::RangeFrom;
-use std::rc::Rc;
 
 use rand::SeedableRng;
 use tch::Tensor;
@@ -9,30 +8,42 @@ use troupe_common::rollout::{Episode, Outcome, Rollout};
 use troupe_policy::{Rng, categorical, host};
 
 use crate::envs::{Measured, View};
-use crate::policies::Snapshot;
+use crate::policies::{Behaviour, Snapshot};
+
+/// Keeps an env's actions from drawing on the same stream as a built-in env with that seed.
+const ACTION_SALT: u64 = 1 << 32;
 
 /// The episodes that a group's envs are in. They outlast rollouts.
 pub struct Ongoing {
-    /// `[N, S, H]`; absent until the first rollout.
+    /// `[N, S, H]`; absent until a policy has acted.
     state: Option<Tensor>,
     /// False where the current observation opens an episode.
     mask: Vec<bool>,
     ids: Vec<u64>,
     /// Absent for an episode that has had a broken step, whose return would mislead.
     totals: Vec<Option<Episode>>,
-    /// The group's own, so that its actions do not depend on when other groups step.
-    rng: Rng,
+    /// Each env's own, so that its actions do not depend on any other env.
+    rngs: Vec<Rng>,
 }
 
 impl Ongoing {
-    pub fn new(envs: usize, seed: u64) -> Self {
+    pub fn new(envs: usize) -> Self {
         Self {
             state: None,
             mask: vec![false; envs],
             ids: vec![0; envs],
             totals: vec![None; envs],
-            rng: Rng::seed_from_u64(seed),
+            rngs: vec![Rng::seed_from_u64(0); envs],
         }
+    }
+
+    /// For an env that has been given `seed`.
+    pub fn reseed(&mut self, env: usize, seed: usize) {
+        self.rngs[env] = Rng::seed_from_u64(ACTION_SALT + seed as u64);
+    }
+
+    pub fn totals(&self, env: usize) -> Option<&Episode> {
+        self.totals[env].as_ref()
     }
 
     pub fn open_episode(&mut self, env: usize, episode_ids: &mut RangeFrom<u64>) {
@@ -42,10 +53,25 @@ impl Ongoing {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Extent {
+    /// This many steps, with the first state and the next values that training needs.
+    Sequence(usize),
+    OneStep,
+}
+
+impl Extent {
+    fn steps(self) -> usize {
+        match self {
+            Extent::Sequence(steps) => steps,
+            Extent::OneStep => 1,
+        }
+    }
+}
+
 pub struct Recording {
-    snapshot: Rc<Snapshot>,
-    state: Tensor,
-    steps: usize,
+    behaviour: Behaviour,
+    extent: Extent,
     /// Complete but for its observations.
     rollout: Rollout,
     observations: Vec<Vec<u8>>,
@@ -54,49 +80,51 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn new(snapshot: Rc<Snapshot>, ongoing: &mut Ongoing, view: &View, steps: usize) -> Self {
+    pub fn new(behaviour: Behaviour, ongoing: &mut Ongoing, view: &View, extent: Extent) -> Self {
         let envs = ongoing.mask.len();
-        let state = ongoing.state.take().unwrap_or_else(|| snapshot.zero_state(envs));
-        Self {
-            rollout: Rollout {
-                version: snapshot.version,
-                envs,
-                state: host::to_vec(&state),
-                first_mask: ongoing.mask.clone(),
-                ..Default::default()
-            },
-            observations: view
-                .observations
-                .iter()
-                .map(|leaf| Vec::with_capacity(steps * leaf.len()))
-                .collect(),
-            time_limit_values: Vec::new(),
-            snapshot,
-            state,
-            steps,
+        let mut rollout = Rollout { envs, first_mask: ongoing.mask.clone(), ..Default::default() };
+        if let Some(snapshot) = behaviour.snapshot() {
+            rollout.version = snapshot.version;
+            let state = ongoing.state.get_or_insert_with(|| snapshot.zero_state(envs));
+            if let Extent::Sequence(_) = extent {
+                rollout.state = host::to_vec(state);
+            }
+        } else {
+            ongoing.state = None;
         }
+        let room = |leaf: &&[u8]| Vec::with_capacity(extent.steps() * leaf.len());
+        let observations = view.observations.iter().map(room).collect();
+        Self { behaviour, extent, rollout, observations, time_limit_values: Vec::new() }
     }
 
     pub fn is_full(&self) -> bool {
-        self.rollout.outcomes.len() == self.steps * self.rollout.envs
+        self.rollout.outcomes.len() == self.extent.steps() * self.rollout.envs
     }
 
     /// Chooses the next actions, and records them with what they were chosen on.
-    pub fn act(&mut self, ongoing: &mut Ongoing, view: &View) -> &[i64] {
-        let step = self.snapshot.step(&view.observations, &self.state, &ongoing.mask);
-        self.state = step.state;
+    pub fn act(&mut self, ongoing: &mut Ongoing, view: &View, action_count: usize) -> &[i64] {
+        let rollout = &mut self.rollout;
+        let (logits, values) = match self.behaviour.snapshot().zip(ongoing.state.as_mut()) {
+            Some((snapshot, state)) => {
+                let step = snapshot.step(&view.observations, state, &ongoing.mask);
+                *state = step.state;
+                (host::to_vec(&step.logits), host::to_vec(&step.values))
+            }
+            None => (vec![0f32; rollout.envs * action_count], vec![0f32; rollout.envs]),
+        };
         for (column, leaf) in self.observations.iter_mut().zip(&view.observations) {
             column.extend_from_slice(leaf);
         }
-        let rollout = &mut self.rollout;
-        rollout.values.extend(host::to_vec::<f32>(&step.values));
+        rollout.values.extend(values);
         rollout.episode_ids.extend(&ongoing.ids);
         rollout.scene_ids.extend(view.scene_ids);
 
         let first = rollout.actions.len();
-        let logits: Vec<f32> = host::to_vec(&step.logits);
-        for row in logits.chunks_exact(logits.len() / rollout.envs) {
-            let (action, log_prob) = categorical::sample(row, &mut ongoing.rng);
+        for (row, rng) in logits.chunks_exact(action_count).zip(&mut ongoing.rngs) {
+            let (action, log_prob) = match self.behaviour {
+                Behaviour::Greedy(_) => categorical::greedy(row),
+                _ => categorical::sample(row, rng),
+            };
             rollout.actions.push(action);
             rollout.log_probs.push(log_prob);
         }
@@ -111,7 +139,7 @@ impl Recording {
         mut measures: Measured,
         episode_ids: &mut RangeFrom<u64>,
     ) {
-        self.value_time_limits(view);
+        self.value_time_limits(ongoing, view);
         self.rollout.rewards.extend(view.rewards);
         for (env, (&outcome, &reward)) in view.outcomes.iter().zip(view.rewards).enumerate() {
             let is_broken = view.is_broken[env] && outcome.is_transition();
@@ -141,7 +169,8 @@ impl Recording {
     }
 
     /// A time limit bootstraps from the final observation, under the state before the reset.
-    fn value_time_limits(&mut self, view: &View) {
+    fn value_time_limits(&mut self, ongoing: &Ongoing, view: &View) {
+        let Some((snapshot, state)) = self.critic(ongoing) else { return };
         let envs = self.rollout.envs;
         let cut: Vec<usize> = (0..envs)
             .filter(|&env| view.outcomes[env] == Outcome::Truncated && !view.is_broken[env])
@@ -154,24 +183,30 @@ impl Recording {
             cut.iter().map(|env| &leaf[env * size..][..size]).collect::<Vec<_>>().concat()
         };
         let finals: Vec<_> = view.final_observations.iter().map(rows_of).collect();
-        let rows = host::indices(&cut, self.state.device());
-        let step =
-            self.snapshot.step(&finals, &self.state.index_select(0, &rows), &vec![true; cut.len()]);
+        let rows = host::indices(&cut, state.device());
+        let step = snapshot.step(&finals, &state.index_select(0, &rows), &vec![true; cut.len()]);
         let indices = cut.iter().map(|env| self.rollout.outcomes.len() + env);
         self.time_limit_values.extend(indices.zip(host::to_vec::<f32>(&step.values)));
     }
 
-    pub fn finish(self, ongoing: &mut Ongoing, view: &View) -> Rollout {
-        let Self { snapshot, state, mut rollout, observations, time_limit_values, .. } = self;
-        // This step's state is thrown away: the next rollout repeats it under its own weights.
-        let last = snapshot.step(&view.observations, &state, &ongoing.mask);
-        ongoing.state = Some(state);
-        rollout.next_values =
-            [&rollout.values[rollout.envs..], &host::to_vec(&last.values)].concat();
-        for (index, value) in time_limit_values {
-            rollout.next_values[index] = value;
+    pub fn finish(mut self, ongoing: &Ongoing, view: &View) -> Rollout {
+        if let Some((snapshot, state)) = self.critic(ongoing) {
+            // This step's state is thrown away: the next rollout repeats it under its own weights.
+            let last = snapshot.step(&view.observations, state, &ongoing.mask);
+            let rollout = &mut self.rollout;
+            rollout.next_values =
+                [&rollout.values[rollout.envs..], &host::to_vec(&last.values)].concat();
+            for (index, value) in self.time_limit_values {
+                rollout.next_values[index] = value;
+            }
         }
-        rollout.observations = observations.into_iter().map(Into::into).collect();
-        rollout
+        let observations = self.observations.into_iter().map(Into::into).collect();
+        Rollout { observations, ..self.rollout }
+    }
+
+    /// The policy and its state, if next values are wanted.
+    fn critic<'a>(&self, ongoing: &'a Ongoing) -> Option<(&Snapshot, &'a Tensor)> {
+        let is_wanted = matches!(self.extent, Extent::Sequence(_));
+        self.behaviour.snapshot().zip(ongoing.state.as_ref()).filter(|_| is_wanted)
     }
 }

@@ -1,0 +1,76 @@
+//! `troupe eval`.
+
+use std::io::{BufWriter, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use atomic_write_file::AtomicWriteFile;
+use troupe_actor::evaluation::Evaluation;
+use troupe_cli::{args, process};
+use troupe_common::wire::{differing_fingerprints, printable_json};
+use troupe_store::Animation;
+
+use crate::playing::{self, Playing};
+use crate::report::Report;
+
+pub fn run(args: args::Eval) -> Result<ExitCode> {
+    let playing = Playing::start(&args.play, "episodes")?;
+    playing.conclude(evaluate(&args, &playing))
+}
+
+fn evaluate(args: &args::Eval, playing: &Playing) -> Result<()> {
+    let checkpoint = playing::load(&args.play.stored)?;
+    let mut overrides = playing::overrides(&args.play);
+    overrides.extend(args.episodes.map(|count| format!("eval.episodes={count}")));
+    overrides
+        .extend((args.play.greedy || args.sample).then(|| format!("eval.greedy={}", !args.sample)));
+    let config = playing::adjust(&checkpoint.config, &overrides)?;
+    let evaluation = Evaluation {
+        config: &config,
+        spaces: &checkpoint.spaces,
+        snapshot: playing.snapshot(&checkpoint)?,
+        scenes: &args.play.scenes,
+        site: &playing.site,
+        interrupt: &playing.interrupt,
+    };
+
+    // Whatever may be refused comes before the long part.
+    let cannot_write =
+        || format!("cannot write {}", args.out.clone().unwrap_or_default().display());
+    let out =
+        args.out.as_ref().map(AtomicWriteFile::open).transpose().with_context(cannot_write)?;
+    if let Some(path) = &args.gif {
+        let mut animation = Animation::create(path)?;
+        let played =
+            evaluation.film(args.gif_episode, &mut |frame| Ok(animation.add(frame)?))?.totals;
+        animation.finish()?;
+        let (number, steps, reward) = (args.gif_episode, played.length, played.reward);
+        tracing::info!(
+            "wrote {}: episode {number}, with {steps} steps and a return of {reward:.3}",
+            path.display()
+        );
+    }
+
+    let mut progress = playing.progress();
+    let results = evaluation.play(&mut |done, total| progress(done as u64, total as u64))?;
+    playing.hide_progress();
+    if let Some(difference) =
+        differing_fingerprints(&checkpoint.fingerprints, &results.fingerprints)
+    {
+        tracing::warn!("the env has changed since the checkpoint: {difference}");
+    }
+    let report = Report::new(&checkpoint, &config, &results);
+    let write_episodes = |file| {
+        let mut file = BufWriter::new(file);
+        report
+            .episodes()
+            .try_for_each(|line| writeln!(file, "{}", printable_json(&line.to_string())))?;
+        AtomicWriteFile::commit(file.into_inner()?)
+    };
+    let written = out.map_or(Ok(()), write_episodes).with_context(cannot_write);
+    match args.json {
+        true => process::print_json(&report.json())?,
+        false => std::io::stdout().write_all(report.text()?.as_bytes())?,
+    }
+    written
+}
