@@ -4,6 +4,7 @@
 CARGO_FLAGS := --release --workspace --locked
 export REFERENCE_DIR ?= reference
 DEVICE ?= auto
+DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 PYTHON_SOURCE := python bench scripts
 
 .PHONY: build setup demo wheel test test-install test-compose test-clusters reference lint learning load bench gpu-check
@@ -15,8 +16,8 @@ setup:
 	@scripts/setup.sh
 
 demo: build
-	target/release/troupe train cartpole-memory --python .venv/bin/python \
-		--run-dir "runs/demo-$$(date +%Y%m%d-%H%M%S)"
+	target/release/troupe train cartpole-memory --python .venv/bin/python --run-dir $(DEMO)
+	target/release/troupe eval $(DEMO) --python .venv/bin/python --gif $(DEMO)/episode.gif
 
 wheel: setup
 	rm -rf dist

@@ -6,12 +6,13 @@ import shlex
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from install import python_of
-from workloads import Shape, Training
+from workloads import EVALUATION_ENVS, Shape, Training
 
 BENCH = Path(__file__).resolve().parent
 ROOT = BENCH.parent
@@ -52,6 +53,27 @@ def steps_per_second(contender: str, workload: Training, seconds: int, python: s
         return steady_rate(metrics.read_text().splitlines() if metrics.exists() else [])
 
 
+def evaluated_per_second(contender: str, workload: Training, episodes: int, python: str) -> float:
+    """Troupe's time is its whole command's, while the peer's leaves out its start."""
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
+        if contender != TROUPE:
+            arguments = [workload.name, str(episodes)]
+            return float(_run_peer(contender, arguments, 0, Path(folder), "sb3_evaluation"))
+        train = ["train", f"bench/{workload.name}.toml", f"--run-dir={folder}", "--set=steps=1"]
+        _run(
+            [str(TROUPE_BINARY), *train, "--set=ppo.learning_rate=0", f"--python={python}"],
+            0,
+            ROOT,
+            {},
+        )
+        flags = [f"--episodes={episodes}", f"--envs={EVALUATION_ENVS}", f"--python={python}"]
+        started = time.perf_counter()
+        report = json.loads(
+            _run([str(TROUPE_BINARY), "eval", folder, "--json", *flags], 0, ROOT, {})
+        )
+        return float(report["episode_length"]["mean"]) * episodes / (time.perf_counter() - started)
+
+
 def recurrent_ms(contender: str, cell: str, shape: Shape, threads: int) -> float:
     flags = {"cell": cell, **shape._asdict(), "threads": threads, "seconds": RECURRENT_SECONDS}
     arguments = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
@@ -79,8 +101,10 @@ def steady_rate(metrics: Iterable[str]) -> float:
     return (steps[-1] - steps[0]) / (reached_at[steps[-1]] - reached_at[steps[0]])
 
 
-def _run_peer(peer: str, arguments: list[str], seconds: float, folder: Path) -> str:
-    command = [str(python_of(peer)), "-m", f"peers.{PEER_MODULES[peer]}", *arguments]
+def _run_peer(
+    peer: str, arguments: list[str], seconds: float, folder: Path, module: str = ""
+) -> str:
+    command = [str(python_of(peer)), "-m", f"peers.{module or PEER_MODULES[peer]}", *arguments]
     return _run(command, seconds, folder, {"PYTHONPATH": str(BENCH), "TMPDIR": str(folder)})
 
 

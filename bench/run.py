@@ -12,13 +12,14 @@ import install
 import measure
 import report
 from measure import TROUPE, MeasurementError
-from workloads import CELLS, SHAPES, THREADS, TRAININGS
+from workloads import CELLS, EVALUATIONS, SHAPES, THREADS, TRAININGS
 
 CONTENDERS = {
     "r": (TROUPE, "habitat-baselines"),
     "v": (TROUPE, "pufferlib", "sample-factory", "sb3-contrib"),
     "v-batched": (TROUPE, "pufferlib", "sample-factory"),
     "p": (TROUPE, "pufferlib", "sample-factory", "sb3-contrib"),
+    "e": (TROUPE, "sb3-contrib"),
 }
 NAMES = (TROUPE, *measure.PEER_MODULES)
 
@@ -42,6 +43,7 @@ def main() -> None:
     for heading, plan, higher_is_faster in (
         ("R, ms: cell (T, N, size, layers), threads", plan_recurrent(chosen), False),
         (f"Trained steps/s, {arguments.seconds} s", plan_training(chosen, arguments), True),
+        ("E, evaluated steps/s", plan_evaluation(chosen, arguments.python), True),
     ):
         if plan:
             results = execute(plan, arguments.repeats)
@@ -118,6 +120,17 @@ def plan_training(chosen: dict[str, list[str]], arguments: argparse.Namespace) -
         }
         for workload in TRAININGS.values()
         if workload.name in chosen
+    }
+
+
+def plan_evaluation(chosen: dict[str, list[str]], python: str) -> Plan:
+    return {
+        f"{workload.title}, {episodes:,} episodes": {
+            name: partial(measure.evaluated_per_second, name, workload, episodes, python)
+            for name in chosen["e"]
+        }
+        for workload, episodes in EVALUATIONS.items()
+        if "e" in chosen
     }
 
 

@@ -38,6 +38,10 @@ V_BATCHED = replace(V, name="v-batched", title="V, NumPy-batched env")
 P = Training("p", "P", envs=32, minibatch=512, width=512, parameters=2_700_453)
 TRAININGS = {training.name: training for training in (V, V_BATCHED, P)}
 
+# Workload E: an untrained policy of V or of P plays this many episodes.
+EVALUATIONS = {V: 20_000, P: 400}
+EVALUATION_ENVS = 16
+
 SHAPES = (Shape(128, 16, 512, 2), Shape(32, 64, 128, 1), Shape(64, 8, 32, 2))
 CELLS = ("gru", "lstm")
 THREADS = (1, 2)

@@ -11,18 +11,23 @@ from torch import nn
 
 import envs
 from peers.trial import Trial
-from workloads import V_BATCHED, P
+from workloads import V_BATCHED, P, Training
 
 
 def main() -> None:
     trial = Trial()
-    workload = trial.workload
+    model = build(trial.workload, trial.workload.envs)
+    trial.check_network(model.policy)
+    model.learn(total_timesteps=10**12, callback=Recorder(trial), log_interval=None)
+
+
+def build(workload: Training, env_count: int) -> RecurrentPPO:
     if workload == V_BATCHED:
         raise SystemExit("sb3-contrib does not take Gymnasium's vector envs")
     torch.set_num_threads(2)
-    model = RecurrentPPO(
+    return RecurrentPPO(
         "MlpLstmPolicy",
-        DummyVecEnv([envs.Frames if workload == P else envs.cartpole] * workload.envs),
+        DummyVecEnv([envs.Frames if workload == P else envs.cartpole] * env_count),
         n_steps=workload.rollout,
         batch_size=workload.minibatch,
         n_epochs=workload.epochs,
@@ -36,8 +41,6 @@ def main() -> None:
             "net_arch": [],
         },
     )
-    trial.check_network(model.policy)
-    model.learn(total_timesteps=10**12, callback=Recorder(trial), log_interval=None)
 
 
 class LinearEncoder(BaseFeaturesExtractor):

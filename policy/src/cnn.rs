@@ -1,8 +1,9 @@
 //! The small CNN of Mnih et al. (2015).
 
-use tch::{Kind, Tensor};
+use tch::Tensor;
 use troupe_common::space::{DType, Leaf};
 
+use crate::host::as_float;
 use crate::init::Init;
 use crate::linear::{Linear, RELU_GAIN};
 use crate::parameters::{Layout, Parameters, Slot};
@@ -57,7 +58,7 @@ impl Image {
             frames.reshape([-1, self.channels as i64, self.height as i64, self.width as i64])
         };
         let (low, high) = self.bounds;
-        let mut pixels = frames.to_kind(Kind::Float) - low;
+        let mut pixels = as_float(&frames) - low;
         pixels /= high - low;
         pixels
     }

@@ -10,6 +10,7 @@ use troupe_common::schema::Schema;
 use troupe_common::space::Leaf;
 
 use crate::cnn::{Cnn, Image};
+use crate::host::as_float;
 use crate::linear::{Linear, RELU_GAIN};
 use crate::parameters::{Layout, Parameters};
 use crate::scale::Scale;
@@ -34,7 +35,7 @@ impl Flattened {
     fn features(&self, parameters: &Parameters, leaf: &Tensor) -> Tensor {
         match self {
             Flattened::Vector { width, scale } => {
-                let raw = leaf.reshape([-1, *width]).to_kind(Kind::Float);
+                let raw = as_float(&leaf.reshape([-1, *width]));
                 match scale {
                     Some(scale) => scale
                         .normalize(parameters, &raw)
@@ -45,7 +46,7 @@ impl Flattened {
             Flattened::OneHot { n, start, choices } => {
                 let choices = choices
                     .get_or_init(|| Tensor::arange(*n, (Kind::Int64, leaf.device())) + *start);
-                leaf.reshape([-1, 1]).eq_tensor(choices).to_kind(Kind::Float)
+                as_float(&leaf.reshape([-1, 1]).eq_tensor(choices))
             }
         }
     }

@@ -80,6 +80,11 @@ pub fn indices(rows: &[usize], device: Device) -> Tensor {
     upload(Tensor::from_slice(&sizes(rows)), device)
 }
 
+/// Unlike `to_kind`, this names no device, so a trace of it runs on any.
+pub(crate) fn as_float(tensor: &Tensor) -> Tensor {
+    tensor.to_dtype(Kind::Float, false, false)
+}
+
 /// A shape in libtorch's integers.
 pub fn sizes(shape: &[usize]) -> Vec<i64> {
     shape.iter().map(|&size| size as i64).collect()

@@ -125,7 +125,7 @@ class Cameras(Course):
             "rgb": random.integers(0, 128, (36, 40, 3), np.uint8) * np.uint8(self.cue),
             "depth/near": 10 * random.random((1, 44, 36), np.float32),
             "depth near": random.integers(0, 256, (36, 36), np.uint8),
-            "rest": (self.cue, random.normal(3, 1, (2, 2)), np.array(self.cue == 1)),
+            "rest": (self.cue, random.normal(self.length / 3, 1, (2, 2)), np.array(self.cue == 1)),
         }
 
 

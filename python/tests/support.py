@@ -35,7 +35,9 @@ EXPORTED = {
 def export_and_play(troupe, folder, settings):
     """Gives the command that replays a greedy actor's episodes, but for its Python and runtime."""
     shutil.copy(ROOT / "python/tests/courses.py", folder)
-    (folder / "task.toml").write_text("steps = 6000\nfleet.envs = 8\nppo.batch = 8")
+    (folder / "task.toml").write_text(
+        "steps = 6000\nfleet = { envs = 8, actors = 1, lockstep = true }\nppo.batch = 8"
+    )
     run(
         troupe, "train", "task.toml", "--run-dir=run", *(f"--set={s}" for s in settings), cwd=folder
     )
