@@ -1,4 +1,8 @@
-//! Adam (Kingma and Ba 2015) with gradient clipping, over one flat buffer.
+//! Adam (Kingma and Ba 2015) as AMSGrad (Reddi et al. 2018), with gradient clipping, over one flat
+//! buffer.
+//!
+//! Once a task is solved its gradients all but vanish. Plain Adam then forgets their usual size, takes
+//! full steps on noise, and may wreck the policy for good. AMSGrad remembers the largest.
 //!
 //! tch's own optimisers cannot be saved, and its clipping waits for the GPU and lets NaN through.
 
@@ -12,12 +16,15 @@ const EPSILON: f64 = 1e-5;
 pub struct Adam {
     pub mean: Tensor,
     pub mean_square: Tensor,
+    /// Of `mean_square`.
+    pub peak: Tensor,
     pub steps: u64,
 }
 
 impl Adam {
     pub fn new(parameters: &Tensor) -> Self {
-        Self { mean: parameters.zeros_like(), mean_square: parameters.zeros_like(), steps: 0 }
+        let [mean, mean_square, peak] = [(); 3].map(|()| parameters.zeros_like());
+        Self { mean, mean_square, peak, steps: 0 }
     }
 
     /// Moves `parameters`, zeroes `gradients`, and returns their norm before clipping.
@@ -40,10 +47,12 @@ impl Adam {
         let _ = self.mean.lerp_tensor_(gradients, &(&is_usable * (1.0 - BETA_1)));
         let _ = self.mean_square.lerp_tensor_(&gradients.square_(), &(&is_usable * (1.0 - BETA_2)));
 
+        let _ = self.peak.maximum_out(&self.peak, &self.mean_square);
+
         // With both bias corrections moved out of the arrays, and `gradients` as scratch space.
         let correction = |beta: f64| 1.0 - beta.powf(self.steps as f64);
         let root = correction(BETA_2).sqrt();
-        let mut step = self.mean_square.sqrt_out(gradients);
+        let mut step = self.peak.sqrt_out(gradients);
         step += EPSILON * root;
         let mut step = self.mean.div_out(&step, &step);
         step *= is_usable * (learning_rate * root / correction(BETA_1));
@@ -66,10 +75,11 @@ mod tests {
         let start = Tensor::from_slice(&[1.0f32, -2.0, 0.003]);
         let store = nn::VarStore::new(Device::Cpu);
         let theirs = store.root().var_copy("x", &start);
-        let mut reference =
-            nn::Adam { eps: EPSILON, ..Default::default() }.build(&store, 0.1).unwrap();
+        let mut reference = nn::Adam { eps: EPSILON, amsgrad: true, ..Default::default() }
+            .build(&store, 0.1)
+            .unwrap();
         let (mut ours, mut adam) = (start.copy(), Adam::new(&start));
-        for _ in 0..30 {
+        for _ in 0..60 {
             reference.backward_step_clip_norm(&theirs.square().sum(Kind::Float), 2.0);
             let mut gradients = &ours * 2.0;
             let _ = adam.step(&mut ours, &mut gradients, 0.1, 2.0);
@@ -88,7 +98,7 @@ mod tests {
             let _ =
                 adam.step(&mut parameters, &mut Tensor::from_slice(&[3f32, 4.0]), 0.1, max_norm);
             let state = |parameters: &Tensor, adam: &Adam| {
-                [parameters, &adam.mean, &adam.mean_square].map(to_vec::<f32>)
+                [parameters, &adam.mean, &adam.mean_square, &adam.peak].map(to_vec::<f32>)
             };
             let before = state(&parameters, &adam);
             let norm =

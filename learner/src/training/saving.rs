@@ -10,6 +10,7 @@ use troupe_policy::{Rng, host};
 use troupe_store::POLICY_PREFIX;
 
 use super::Trainer;
+use super::adam::Adam;
 
 const ADAM_STEPS: &str = "adam.steps";
 const RNG: &str = "rng";
@@ -47,11 +48,10 @@ impl Trainer {
             tensors
                 .push((format!("{POLICY_PREFIX}{}", entry.name), entry.view(&parameters.flat())));
             if entry.is_trained {
-                tensors.push((format!("adam.mean.{}", entry.name), entry.view(&self.adam.mean)));
-                tensors.push((
-                    format!("adam.mean_square.{}", entry.name),
-                    entry.view(&self.adam.mean_square),
-                ));
+                let Adam { mean, mean_square, peak, .. } = &self.adam;
+                for (part, flat) in [("mean", mean), ("mean_square", mean_square), ("peak", peak)] {
+                    tensors.push((format!("adam.{part}.{}", entry.name), entry.view(flat)));
+                }
             }
         }
         for moments in

@@ -1,6 +1,7 @@
 //! `TROUPE_TEST_DEVICE` chooses where these run.
 
 mod reference;
+mod steadiness;
 mod updates;
 
 use std::sync::LazyLock;
