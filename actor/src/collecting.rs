@@ -20,7 +20,7 @@ const STEPS_TO_A_FAILURE: u64 = 1_000;
 pub enum Amount {
     /// Exactly this many. Episodes that are under way at the end are handed on as they stand.
     Steps(u64),
-    /// The first this many to begin, each whole.
+    /// This many whole ones, shared evenly among the envs.
     Episodes(u64),
 }
 
@@ -30,6 +30,8 @@ pub struct Collection<'a> {
     assignment: Assignment,
     /// By id.
     pub scenes: Vec<Scene>,
+    /// Crashes, hangs, and steps with unusable values.
+    pub failures: u64,
     interrupt: &'a Interrupt,
 }
 
@@ -58,28 +60,28 @@ impl<'a> Collection<'a> {
         collector.build(&assignment)?;
         collector.check()?;
         let gatherer = Gatherer::new(collector, spill.to_owned());
-        Ok(Self { config, gatherer, assignment, scenes, interrupt })
+        Ok(Self { config, gatherer, assignment, scenes, failures: 0, interrupt })
     }
 
     pub fn spaces(&self) -> &Spaces {
         self.gatherer.collector.shard().spaces()
     }
 
-    /// Whatever stops it early, `keep` has by then been given every trajectory that has ended.
+    /// Whatever stops it early, what there is by then goes to `keep`, unless that is what failed.
     /// `progress` is told how much of `amount` there is.
     pub fn run(
-        mut self,
+        &mut self,
         behaviour: &Behaviour,
         amount: Amount,
         keep: &mut dyn FnMut(Trajectory) -> Result<()>,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
-        let result = self.gather(behaviour, amount, keep, progress);
-        // An interrupt may have come in mid-step, and then nobody knows what that led to.
-        if !self.gatherer.collector.shard().is_stepping() {
-            self.gatherer.break_off();
-        }
-        result.and(self.gatherer.take().0.into_iter().try_for_each(keep))
+        let mut can_keep = true;
+        let mut noted = |trajectory| keep(trajectory).inspect_err(|_| can_keep = false);
+        let result = self.gather(behaviour, amount, &mut noted, progress);
+        self.gatherer.break_off();
+        let mut rest = self.gatherer.take().0.into_iter().filter(|_| can_keep);
+        result.and(rest.try_for_each(keep))
     }
 
     fn gather(
@@ -91,7 +93,7 @@ impl<'a> Collection<'a> {
     ) -> Result<()> {
         let Config { eval, limits, .. } = self.config;
         if let Amount::Episodes(count) = amount {
-            self.gatherer.episode_quota = Some(count);
+            self.gatherer.limit_episodes(count as usize);
         }
         // In steps.
         let mut debt = 0u64;
@@ -121,7 +123,7 @@ impl<'a> Collection<'a> {
             let mut fault = self.gatherer.collector.take_fault()?.map(|fault| fault.message);
             let mut trouble = (invalid.count > 0).then_some(invalid.first);
             while let Some(cause) = fault.clone().or(trouble.take()) {
-                debt += STEPS_TO_A_FAILURE;
+                (debt, self.failures) = (debt + STEPS_TO_A_FAILURE, self.failures + 1);
                 ensure!(
                     debt.div_ceil(STEPS_TO_A_FAILURE) < limits.failures,
                     "the envs keep failing, past `limits.failures`. The last failure: {cause}"
@@ -139,7 +141,7 @@ impl<'a> Collection<'a> {
         let envs = self.gatherer.collector.shard().groups().iter().sum::<usize>() as u64;
         let next = (u64::from(self.assignment.first_seed) + envs) % (SEED_LIMIT - envs);
         self.assignment.first_seed = next as u32;
-        self.gatherer.collector.build(&self.assignment)?;
+        self.gatherer.build(&self.assignment)?;
         Ok(self.gatherer.collector.take_fault()?.map(|fault| fault.message))
     }
 }

@@ -96,7 +96,10 @@ impl<'a> Shift<'a> {
 
     fn evaluate(&mut self) -> Result<()> {
         ensure!(self.held.is_some(), "the learner asked for an evaluation before any assignment");
-        let (config, spaces) = (self.link.config.clone(), self.collector.shard().spaces().clone());
+        let (mut config, shard) = (self.link.config.clone(), self.collector.shard());
+        // A host that runs few envs may have no room for many more.
+        config.eval.envs = config.eval.envs.min(shard.groups().iter().sum());
+        let spaces = shard.spaces().clone();
         self.examiner =
             Some(Examiner::start(self.link.courier(), config, spaces, self.site.clone())?);
         Ok(())
@@ -159,7 +162,7 @@ impl<'a> Shift<'a> {
 
     /// Tells whether there was one. The learner answers it with a new assignment.
     fn report_fault(&mut self) -> Result<bool> {
-        let Some(Fault { message, scenes, host_works }) = self.collector.take_fault()? else {
+        let Some(Fault { message, scenes, host_works, .. }) = self.collector.take_fault()? else {
             return Ok(false);
         };
         tracing::info!("{}", message.trim_end());

@@ -335,7 +335,7 @@ fn count(most: u64) -> RangedU64ValueParser<usize> {
 fn amount(text: &str) -> Result<u64, &'static str> {
     let number = text.replace('_', "").parse::<f64>().ok();
     let whole = number.filter(|number| (1.0..=1e15).contains(number) && number.fract() == 0.0);
-    whole.map(|number| number as u64).ok_or("give a whole number from 1 to 1e15")
+    whole.map(|number| number as u64).ok_or("give a positive whole number")
 }
 
 /// "all" follows a container's or a job's limit.

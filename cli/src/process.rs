@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
-use rustix::process::{self, Signal};
+use rustix::process::{self, Resource, Rlimit, Signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use troupe_common::wire::printable_json;
 
@@ -49,6 +49,12 @@ fn is_ignored(signal: i32) -> bool {
 pub fn abort(error: anyhow::Error) -> ! {
     conclude(Err(error));
     signal_hook::low_level::exit(1)
+}
+
+/// The usual soft limit of 1,024 is less than a large fleet needs, or many envs' long episodes.
+pub fn allow_all_descriptors() {
+    let Rlimit { maximum, .. } = process::getrlimit(Resource::Nofile);
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Has the kernel send SIGTERM when what started this process dies, even by SIGKILL.

@@ -1,5 +1,7 @@
 //! Evaluations during training: when one is due, and the best checkpoint so far.
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use troupe_common::config::{Config, EvalConfig};
 use troupe_common::rollout::Score;
@@ -36,7 +38,7 @@ impl<'a> Evaluations<'a> {
         self.candidate.is_some()
     }
 
-    /// One that comes due during another waits for it. The run's last weights always get one.
+    /// Any that come due during another become one, after it. The run's last weights always get one.
     pub fn is_due(&self, step: u64, is_last: bool) -> bool {
         let period = self.config.every.map(|every| if is_last { 1 } else { every });
         !self.is_under_way() && period.is_some_and(|period| step / period > self.asked_at / period)
@@ -60,8 +62,8 @@ impl<'a> Evaluations<'a> {
         };
         let value = score.get(measure);
         // A tie goes to the one that has trained for longer.
-        let is_best =
-            value.is_some() && value >= self.best.as_ref().and_then(|best| best.score.get(measure));
+        let best = self.best.as_ref().and_then(|best| rank(&best.score, measure));
+        let is_best = value.is_some() && rank(&score, measure) >= best;
         let evaluation = Evaluation { step, update: candidate.counters.update, score };
         if is_best {
             candidate.counters.evaluation = Some(evaluation.clone());
@@ -74,11 +76,11 @@ impl<'a> Evaluations<'a> {
         } else {
             String::new()
         };
-        let rank = if is_best { "; the best so far" } else { "" };
+        let praise = if is_best { "; the best so far" } else { "" };
         match value {
             Some(value) => tracing::info!(
                 step,
-                "evaluated step {step}: {measure} {value:.3} over {episodes} episodes{cut}{rank}"
+                "evaluated step {step}: {measure} {value:.3} over {episodes} episodes{cut}{praise}"
             ),
             None => tracing::warn!(
                 "the evaluation of step {step} has no {measure:?}, which is `eval.measure`, so it cannot be the best. It has {:?}",
@@ -90,5 +92,28 @@ impl<'a> Evaluations<'a> {
             ),
         }
         Ok(Some(evaluation))
+    }
+}
+
+/// A cut episode gives no measures, so a policy that stalls when it is unsure would look the best.
+fn rank(score: &Score, measure: &str) -> Option<(Reverse<u64>, f64)> {
+    let left_out = if score.measures.contains_key(measure) { score.cut_episodes } else { 0 };
+    Some((Reverse(left_out), score.get(measure)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stalling_wins_no_measure() {
+        let score = |cut_episodes, mean| Score {
+            cut_episodes,
+            episode_return: mean,
+            measures: [("success".into(), mean)].into(),
+            ..Default::default()
+        };
+        assert!(rank(&score(88, 1.0), "success") < rank(&score(0, 0.6), "success"));
+        assert!(rank(&score(88, 1.0), "episode_return") > rank(&score(0, 0.6), "episode_return"));
     }
 }

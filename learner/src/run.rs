@@ -200,6 +200,7 @@ fn train(
         }
     }
 
+    session.iter().for_each(Session::warn_if_unevaluated);
     let summary = match session {
         Some(session) if was_told => session.summary(),
         Some(mut session) => session.settle(false).map(|_| session.summary())?,

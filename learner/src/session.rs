@@ -60,6 +60,7 @@ pub struct Session<'a> {
     last_invalid: String,
     notices: Notices,
     evaluations: Evaluations<'a>,
+    is_finishing: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -98,6 +99,7 @@ impl<'a> Session<'a> {
             barren_updates: 0,
             last_invalid: String::new(),
             notices: Notices::default(),
+            is_finishing: false,
             evaluations: Evaluations::new(config, run_dir, counters.step)?,
             counters,
         };
@@ -155,14 +157,23 @@ impl<'a> Session<'a> {
     /// For a run that has spent its budget. Tells whether an actor is at work on an evaluation.
     pub fn finish_evaluating(&mut self) -> Result<bool> {
         if self.context.hub.with_fleet(|fleet| fleet.members().is_empty()) {
-            if self.evaluations.is_under_way() || self.evaluations.is_due(self.counters.step, true)
-            {
-                tracing::warn!("no actor is left to evaluate the last weights; `troupe eval` can");
-            }
             return Ok(false);
         }
         self.evaluate_if_due(true)?;
+        if self.evaluations.is_under_way() && !std::mem::replace(&mut self.is_finishing, true) {
+            tracing::info!("the budget is spent; waiting for the last evaluation");
+        }
         Ok(self.evaluations.is_under_way())
+    }
+
+    pub fn warn_if_unevaluated(&self) {
+        let step = self.counters.step;
+        if self.evaluations.is_under_way() || self.evaluations.is_due(step, true) {
+            tracing::warn!(
+                step,
+                "step {step} was not evaluated, and so is not ranked; `troupe eval` scores it"
+            );
+        }
     }
 
     pub fn take_score(&mut self, score: Result<Score, String>) -> Result<()> {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 import gymnasium
@@ -60,12 +61,6 @@ class Pool(gymnasium.vector.SyncVectorEnv):
 
     def reset(self, *, seed=None, options=None):
         return super().reset()
-
-
-class Unseeded(Course):
-    def reset(self, *, seed=None, options=None):
-        self.observation = np.random.rand(3).astype(np.float32)
-        return super().reset()[0] + self.observation, {}
 
 
 class Houses(Course):
@@ -149,3 +144,60 @@ class Painted(Course):
 
 class EndlessCameras(Endless, Cameras):
     pass
+
+
+class World(Course):
+    """Its episodes' length comes from the factory's seed."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self.world = 3 + seed % 27
+
+    def reset(self, *, seed=None, options=None):
+        result = super().reset(seed=seed)
+        self.length = self.world
+        return result
+
+
+class Walker(Course):
+    """Goes through 20 episodes of its own, whatever the seed."""
+
+    place = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=0)
+        self.length, self.place = 1 + self.place % 20, self.place + 1
+        return self.observe(), {}
+
+
+class Uneven(Houses):
+    """Its episodes are short in ten scenes, and long in the ten that sort after them."""
+
+    scenes = [f"{kind}{number}" for kind in ("brief", "long") for number in range(10)]
+
+    def reset(self, *, seed=None, options=None):
+        _, info = super().reset(seed=seed)
+        self.length = 3 if self.house.startswith("brief") else 30
+        return self.observe(), info
+
+
+class Flaky(Course):
+    """Crashes once in each episode whose seed has a file."""
+
+    def reset(self, *, seed=None, options=None):
+        self.trap = Path(f"trap-{seed}")
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        if self.trap.exists():
+            self.trap.unlink()
+            os._exit(1)
+        return super().step(action)
+
+
+class Stuck(Endless):
+    def step(self, action):
+        if self.steps == 7:
+            Path("stuck").touch()
+            time.sleep(600)
+        return super().step(action)

@@ -7,7 +7,7 @@ import signal
 import numpy as np
 import pytest
 from conftest import course
-from support import wait_for
+from support import BINARIES, run, wait_for
 
 
 def load(folder):
@@ -78,6 +78,7 @@ def test_faults_never_pass_a_part_off_as_a_whole(sandbox):
         check_trajectories(data)
         assert "process died" in sandbox.last.log()
     assert manifest["episodes"] == manifest["trajectories"] == 60
+    assert manifest["env_failures"] > 0
 
     (sandbox.folder / "armed").touch()
     words = ["collect", "task.toml", "--random", "--episodes=999", "--max-steps=25"]
@@ -89,17 +90,38 @@ def test_faults_never_pass_a_part_off_as_a_whole(sandbox):
     assert not manifest["is_complete"] and data["trajectory_is_whole"].all()
 
 
-def test_ctrl_c_keeps_what_there_is(sandbox):
-    (sandbox.folder / "task.toml").write_text(course("Course"))
-    process = sandbox.start(
-        "troupe", "collect", "task.toml", "--random", "--steps=1e12", "--out=data"
-    )
-    wait_for(lambda: sum(file.stat().st_size for file in sandbox.folder.glob("data/*")) > 100_000)
+def test_scenes_with_short_episodes_are_not_favoured(sandbox):
+    (sandbox.folder / "task.toml").write_text(course("Uneven"))
+    manifest, _ = collect(sandbox, "task.toml", "--random", "--episodes=200", "--envs=20")
+    assert manifest["steps"] == 100 * 3 + 100 * 30
+
+
+def test_ctrl_c_in_mid_step_keeps_what_there_is(sandbox):
+    (sandbox.folder / "task.toml").write_text(course("Stuck"))
+    process = sandbox.start("troupe", "collect", "task.toml", "--random", "--steps=1e12", "--out=d")
+    wait_for((sandbox.folder / "stuck").exists)
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 130
-    manifest, data = load(sandbox.folder / "data")
+    manifest, data = load(sandbox.folder / "d")
     check_trajectories(data)
-    assert not manifest["is_complete"]
+    assert (manifest["steps"], manifest["is_complete"]) == (7 * 16, False)
+
+
+def test_a_failure_to_write_leaves_the_arrays_in_line(sandbox):
+    (sandbox.folder / "task.toml").write_text(course("EndlessCameras"))
+    words = [
+        "collect",
+        "task.toml",
+        "--random",
+        "--steps=9999",
+        "--out=d",
+        "--envs=64",
+        "--cores=1",
+    ]
+    error = run("prlimit", "--nofile=64", BINARIES / "troupe", *words, status=1, cwd=sandbox.folder)
+    manifest, data = load(sandbox.folder / "d")
+    assert "cannot write in d" in error and 0 < manifest["steps"] == len(data["value"])
+    assert (data["observation.rest[2]"] == (data["observation.rest[0]"] == 1)).all()
 
 
 @pytest.mark.parametrize(

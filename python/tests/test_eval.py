@@ -1,5 +1,6 @@
 """`troupe eval`, and evaluation during training."""
 
+import os
 import signal
 from collections import Counter
 
@@ -26,6 +27,7 @@ def evaluate(sandbox, *flags, source="run"):
         course("vector", "env.kwargs.mode = 'NextStep'"),
         course("vector", "env.kwargs.mode = 'SameStep'"),
         course("Pool"),
+        course("World"),
         "steps = 2000\nenv.id = 'troupe:CartPole'",
     ],
 )
@@ -65,6 +67,8 @@ def test_an_episode_that_never_ends_is_cut_and_reported(sandbox):
     assert report["cut_episodes"] == 5 and "success" not in report
     assert {(episode["is_cut"], episode["episode_length"]) for episode in episodes} == {(True, 70)}
     assert "1 had not ended after 100,000 steps" in sandbox.troupe("eval", "run", "--episodes=1")
+    evaluate(sandbox, "--set=env.factory=courses:Course", "--max-steps=29")
+    assert "measures leave out the" in sandbox.last.log()
     # An ending on the last step allowed is no cut.
     whole = evaluate(sandbox, "--set=env.factory=courses:Course", "--max-steps=30")[0]
     assert (whole["episodes"], whole["cut_episodes"]) == (100, 0)
@@ -82,6 +86,7 @@ def test_every_listed_episode_is_played_once(sandbox):
     assert len({(episode["scene"], episode["scene_episode"]) for episode in episodes}) == 30
     assert [scene["is_held_out"] for scene in report["scenes"]] == [True, True, False]
     assert evaluate(sandbox, "--scenes=dome", "--episodes=99")[0]["episodes"] == 21
+    assert "no episodes" in sandbox.troupe("eval", "run", "--scenes=barn", status=1)
     assert 'nearest is "dome"' in sandbox.troupe("eval", "run", "--scenes=dom", status=1)
 
 
@@ -107,14 +112,40 @@ def test_a_crash_changes_no_score_and_a_lasting_fault_is_an_error(sandbox):
     assert evaluate(sandbox) == healthy and "playing the unfinished" in sandbox.last.log()
     (sandbox.folder / "armed").touch()
     for setting, message in [
-        ("env.kwargs.fault=always", "envs failed 3 times during episode"),
+        ("env.kwargs.fault=always", "failed 3 times; env"),
         ("env.kwargs.fault=reward", "gave a reward of NaN"),
         ("env.factory=courses:Cameras", "the env's spaces are not the policy's"),
         ("network.hidden=3", "cannot change the network"),
     ]:
         assert message in sandbox.troupe("eval", "run", f"--set={setting}", status=1)
-    evaluate(sandbox, "--set=env.factory=courses:Unseeded", "--set=env.kwargs={}")
-    assert "the score will vary" in sandbox.last.log()
+
+
+def test_a_crash_counts_only_against_its_own_episode(sandbox):
+    sandbox.train(course("Flaky"))
+    healthy = evaluate(sandbox, "--cores=1")
+    for episode in healthy[1][5:9]:
+        (sandbox.folder / f"trap-{episode['seed']}").touch()
+    assert evaluate(sandbox, "--cores=1") == healthy and sandbox.last.log().count("died") == 4
+
+
+def test_an_env_with_a_list_of_its_own_goes_through_it(sandbox):
+    sandbox.train(course("Walker"))
+    lengths = [episode["episode_length"] for episode in evaluate(sandbox, "--episodes=20")[1]]
+    assert sorted(lengths) == list(range(1, 21)) and "one env plays" in sandbox.last.log()
+
+
+def test_fewer_episodes_than_scenes_are_not_the_first_by_name(sandbox):
+    sandbox.train(course("Uneven"))
+    assert 0.1 < evaluate(sandbox, "--episodes=10")[0]["success"]["mean"] < 0.9
+
+
+def test_a_file_of_episodes_follows_a_link_and_replaces_no_pipe(sandbox):
+    sandbox.train(course("Course"))
+    (sandbox.folder / "target").touch()
+    (sandbox.folder / "episodes.jsonl").symlink_to("target")
+    assert evaluate(sandbox)[1] == sandbox.lines("target") != []
+    os.mkfifo(sandbox.folder / "pipe")
+    assert "not an ordinary file" in sandbox.troupe("eval", "run", "--out=pipe", status=1)
 
 
 @pytest.mark.parametrize(("is_smooth", "tolerance"), [("false", 0), ("true", 8)])

@@ -22,3 +22,5 @@ def test_any_checkpoint_is_exported_with_no_env(sandbox):
     assert "give `--out`" in sandbox.troupe("export", "moved.safetensors", status=1)
     assert sandbox.troupe("export", "moved.safetensors", "--out=robot/é")["step"] == 512
     assert "no best checkpoint" in sandbox.troupe("export", "run", "--best", status=1)
+    (sandbox.folder / "policy.pt").write_text("mine")
+    assert "would be overwritten" in sandbox.troupe("export", "run", "--out=.", status=1)

@@ -3,11 +3,10 @@
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
-use atomic_write_file::AtomicWriteFile;
 use gif::{DisposalMethod, Encoder, Repeat};
 use troupe_common::rollout::Frame;
 
-use crate::{StoreError, cannot};
+use crate::{StoreError, WholeFile, cannot, open_whole};
 
 /// 50 ms, in GIF's hundredths of a second.
 const DELAY: u16 = 5;
@@ -18,12 +17,12 @@ const SAMPLING: i32 = 10;
 pub struct Animation {
     path: PathBuf,
     /// Until the first frame gives the size.
-    file: Option<AtomicWriteFile>,
+    file: Option<WholeFile>,
     film: Option<Film>,
 }
 
 struct Film {
-    encoder: Encoder<BufWriter<AtomicWriteFile>>,
+    encoder: Encoder<BufWriter<WholeFile>>,
     last: Frame,
     /// Held back, as identical frames only add to its delay.
     patch: gif::Frame<'static>,
@@ -31,7 +30,7 @@ struct Film {
 
 impl Animation {
     pub fn create(path: &Path) -> Result<Self, StoreError> {
-        let file = AtomicWriteFile::open(path).map_err(cannot("write", path))?;
+        let file = open_whole(path)?;
         Ok(Self { path: path.to_owned(), file: Some(file), film: None })
     }
 
@@ -55,7 +54,7 @@ impl Animation {
 }
 
 impl Film {
-    fn new(file: AtomicWriteFile, first: Frame) -> io::Result<Self> {
+    fn new(file: WholeFile, first: Frame) -> io::Result<Self> {
         let encoder = Encoder::new(BufWriter::new(file), first.width, first.height, &[]);
         let mut encoder = encoder.map_err(io::Error::other)?;
         encoder.set_repeat(Repeat::Infinite).map_err(io::Error::other)?;

@@ -14,6 +14,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use animation::Animation;
+pub use atomic_write_file::AtomicWriteFile as WholeFile;
 pub use checkpoint::{Checkpoint, POLICY_PREFIX};
 pub use counters::{Counters, Evaluation, SceneResults, ScheduleAnchor};
 pub use metrics::{Metrics, MetricsFile, UpdateMetrics};
@@ -42,7 +43,7 @@ pub enum StoreError {
     NotARun(PathBuf),
     #[error("{} has no checkpoint: its run has yet to make an update", .0.display())]
     Untrained(PathBuf),
-    #[error("{} has no best checkpoint: a run keeps one when it is trained with `eval.every`", .0.display())]
+    #[error("{} has no best checkpoint: a run keeps one once an evaluation at `eval.every` has given its `eval.measure`", .0.display())]
     NoBest(PathBuf),
 }
 
@@ -51,14 +52,22 @@ fn cannot(action: &'static str, path: &Path) -> impl FnOnce(std::io::Error) -> S
     move |error| StoreError::Io { action, path: path.to_owned(), error }
 }
 
-/// After a crash, `path` holds either its old contents or all of the new.
-pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
-    let write = || {
-        let mut file = atomic_write_file::AtomicWriteFile::open(path)?;
-        file.write_all(contents)?;
-        file.commit()
+/// Until the file is committed, and after any crash, `path` holds what it held before.
+pub fn open_whole(path: &Path) -> Result<WholeFile, StoreError> {
+    let open = || {
+        // Committing replaces whatever is there, which must not be a link, a pipe or a device.
+        let target = if path.is_symlink() { path.canonicalize()? } else { path.to_owned() };
+        match target.exists() && !target.is_file() {
+            true => Err(std::io::Error::other("it is not an ordinary file")),
+            false => WholeFile::open(target),
+        }
     };
-    write().map_err(cannot("write", path))
+    open().map_err(cannot("write", path))
+}
+
+pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<(), StoreError> {
+    let mut file = open_whole(path)?;
+    file.write_all(contents).and_then(|()| file.commit()).map_err(cannot("write", path))
 }
 
 fn check_format(path: &Path, text: &str) -> Result<(), StoreError> {

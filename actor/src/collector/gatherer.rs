@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use troupe_common::even_split;
 use troupe_common::rollout::{Invalid, Rollout};
+use troupe_common::scenes::Assignment;
 
 use super::Collector;
 use super::trajectory::{Trajectory, row_of};
@@ -35,15 +37,14 @@ pub struct Gatherer {
     /// Until the gatherer has counted this many steps or episodes, whichever a call asks for, that
     /// call gathers only the shortfall, with random actions.
     pub random_collect_size: u64,
-    /// If set, only whole episodes are kept, and only this many more are begun. One that breaks off
-    /// gives its place back. Taking the first to begin, and not to end, favours no length.
-    pub episode_quota: Option<u64>,
     /// Over the gatherer's life.
     pub step_count: u64,
     pub episode_count: u64,
     /// Where long trajectories wait.
     spill: PathBuf,
     envs: Vec<Progress>,
+    /// For each group: what its envs' last steps led to. A failure may take that from the shard.
+    latest: Vec<Vec<Vec<u8>>>,
     ended: Vec<Trajectory>,
 }
 
@@ -52,6 +53,8 @@ struct Progress {
     open: Option<Trajectory>,
     /// Whether a step of the env's episode has been handed over or lost, which makes the rest a tail.
     is_tail: bool,
+    /// If set, only whole episodes are kept, and only this many more are begun.
+    quota: Option<usize>,
 }
 
 impl Gatherer {
@@ -60,15 +63,37 @@ impl Gatherer {
         let envs =
             (0..collector.shard().groups().iter().sum()).map(|_| Progress::default()).collect();
         Self {
-            collector,
             random_collect_size: 0,
-            episode_quota: None,
+            latest: observations(&collector),
             step_count: 0,
             episode_count: 0,
             spill,
             envs,
             ended: Vec::new(),
+            collector,
         }
+    }
+
+    /// Keeps only whole episodes, and `count` in all: each env's first few, so that no length is
+    /// favoured. One that breaks off is replaced.
+    pub fn limit_episodes(&mut self, count: usize) {
+        let shares = even_split(count, self.envs.len());
+        self.envs.iter_mut().zip(shares).for_each(|(env, share)| env.quota = Some(share));
+    }
+
+    /// As [`Collector::build`]. The trajectories of envs that are made anew end where they stood.
+    pub fn build(&mut self, assignment: &Assignment) -> Result<()> {
+        let before: Vec<_> = self.collector.episode_ids().collect();
+        self.collector.build(assignment)?;
+        if self.collector.shard().has_failed() {
+            return Ok(());
+        }
+        let is_new: Vec<_> =
+            self.collector.episode_ids().zip(before).map(|(a, b)| a != b).collect();
+        self.cut(|env| is_new[env]);
+        self.envs.iter_mut().zip(is_new).for_each(|(env, is_new)| env.is_tail &= !is_new);
+        self.latest = observations(&self.collector);
+        Ok(())
     }
 
     /// At least `count` new steps. Unfinished episodes are handed over as far as they have come.
@@ -88,14 +113,16 @@ impl Gatherer {
     pub fn round(&mut self, behaviour: &Behaviour, most: u64) -> Result<Invalid> {
         let (mut invalid, mut first_env) = (Invalid::default(), 0);
         let limit = self.step_count.saturating_add(most);
-        for (group, round) in self.collector.round(behaviour)?.iter().enumerate() {
+        let (rounds, mut written) = (self.collector.round(behaviour)?, Ok(()));
+        self.latest = observations(&self.collector);
+        for (group, round) in rounds.iter().enumerate() {
             for row in 0..round.envs {
-                self.sort(group, round, row, first_env + row, limit)?;
+                written = written.and(self.sort(group, round, row, first_env + row, limit));
             }
             invalid.add(&round.invalid);
             first_env += round.envs;
         }
-        Ok(invalid)
+        written.map(|()| invalid)
     }
 
     /// The trajectories that have come to an end since the last call.
@@ -109,15 +136,16 @@ impl Gatherer {
         self.envs.iter().flat_map(|env| &env.open)
     }
 
-    /// Ends every trajectory where it stands. No group may be in mid-step.
+    /// Ends every trajectory where it stands.
     pub fn break_off(&mut self) {
-        let groups = self.collector.shard().groups().to_vec();
-        let places = (0..)
-            .zip(groups)
-            .flat_map(|(group, envs)| (0..envs).map(move |row| (group, envs, row)));
-        for (env, (group, envs, row)) in places.enumerate() {
-            let view = self.collector.shard().view(group);
-            let next = row_of(&view.observations, envs, row).map(Vec::from).collect();
+        self.cut(|_| true);
+    }
+
+    fn cut(&mut self, is_chosen: impl Fn(usize) -> bool) {
+        let groups = (0..).zip(self.collector.shard().groups().to_vec());
+        let places = groups.flat_map(|(group, envs)| (0..envs).map(move |row| (group, envs, row)));
+        for (env, (group, envs, row)) in places.enumerate().filter(|&(env, _)| is_chosen(env)) {
+            let next = row_of(&self.latest[group], envs, row).map(Vec::from).collect();
             self.envs[env].is_tail |= self.envs[env].open.is_some();
             self.close(env, next);
         }
@@ -150,32 +178,36 @@ impl Gatherer {
         limit: u64,
     ) -> Result<()> {
         let shard = self.collector.shard();
-        let (outcome, Progress { open, is_tail }) = (round.outcomes[row], &mut self.envs[env]);
+        let (outcome, Progress { open, is_tail, quota }) =
+            (round.outcomes[row], &mut self.envs[env]);
         let is_kept = outcome.is_transition() && self.step_count < limit;
-        let is_wanted = self.episode_quota.is_none_or(|left| left > 0 && !*is_tail);
-        if is_kept && open.is_none() && is_wanted {
-            self.episode_quota.iter_mut().for_each(|left| *left -= 1);
+        if is_kept && open.is_none() && quota.is_none_or(|left| left > 0 && !*is_tail) {
+            quota.iter_mut().for_each(|left| *left -= 1);
             *open = Some(Trajectory::new(env, !*is_tail, round, row));
         }
-        // A broken step is void in the rollout, and only the env's own outcome says what follows it.
-        let view = || shard.view(group);
-        let next = match open.as_mut().filter(|_| is_kept) {
-            Some(trajectory) => {
-                (trajectory.push(round, row, shard.spaces().first_action(), &self.spill))
-                    .with_context(|| format!("cannot write in {}", self.spill.display()))?;
-                self.step_count += 1;
-                if outcome.continues() {
-                    return Ok(());
-                }
-                *is_tail = false;
-                row_of(&view().final_observations, round.envs, row).map(Vec::from).collect()
+        let Some(trajectory) = open.as_mut().filter(|_| is_kept) else {
+            // A broken step is void in the rollout. Only the env's own outcome says what follows it.
+            *is_tail = shard.view(group).outcomes[row].continues();
+            if open.is_some() {
+                self.close(
+                    env,
+                    row_of(&round.observations, round.envs, row).map(Vec::from).collect(),
+                );
             }
-            None => {
-                *is_tail = view().outcomes[row].continues() && shard.is_running(group, row);
-                row_of(&round.observations, round.envs, row).map(Vec::from).collect()
-            }
+            return Ok(());
         };
-        self.close(env, next);
+        if let Err(error) = trajectory.push(round, row, shard.spaces().first_action(), &self.spill)
+        {
+            // Its columns are no longer in line.
+            (*open, *is_tail) = (None, outcome.continues());
+            return Err(error).with_context(|| format!("cannot write in {}", self.spill.display()));
+        }
+        self.step_count += 1;
+        if outcome.ends_episode() {
+            *is_tail = false;
+            let finals = shard.view(group).final_observations;
+            self.close(env, row_of(&finals, round.envs, row).map(Vec::from).collect());
+        }
         Ok(())
     }
 
@@ -183,9 +215,15 @@ impl Gatherer {
         let Some(mut trajectory) = self.envs[env].open.take() else { return };
         trajectory.final_observation = final_observation;
         self.episode_count += u64::from(trajectory.is_whole_episode());
-        match &mut self.episode_quota {
+        match &mut self.envs[env].quota {
             Some(left) if !trajectory.is_whole_episode() => *left += 1,
             _ => self.ended.push(trajectory),
         }
     }
+}
+
+fn observations(collector: &Collector) -> Vec<Vec<Vec<u8>>> {
+    let of_group =
+        |group| collector.shard().view(group).observations.into_iter().map(Vec::from).collect();
+    (0..collector.shard().groups().len()).map(of_group).collect()
 }

@@ -80,6 +80,11 @@ impl Collector {
         self.shard.render(unit, place)
     }
 
+    /// Of the episode that each env is in, group by group.
+    pub fn episode_ids(&self) -> impl Iterator<Item = u64> {
+        self.ongoing.iter().flat_map(|group| group.ids.iter().copied())
+    }
+
     /// An env's episode so far, unless that has had a broken step.
     pub fn totals(&self, group: usize, row: usize) -> Option<&Episode> {
         self.ongoing[group].totals(row)

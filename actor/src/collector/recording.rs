@@ -19,7 +19,7 @@ pub struct Ongoing {
     state: Option<Tensor>,
     /// False where the current observation opens an episode.
     mask: Vec<bool>,
-    ids: Vec<u64>,
+    pub ids: Vec<u64>,
     /// Absent for an episode that has had a broken step, whose return would mislead.
     totals: Vec<Option<Episode>>,
     /// Each env's own, so that its actions do not depend on any other env.

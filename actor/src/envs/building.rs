@@ -27,6 +27,8 @@ pub struct Fault {
     pub message: String,
     /// The ids of the scenes to blame.
     pub scenes: Vec<u32>,
+    /// The ids of the units that failed, where that is known.
+    pub units: Vec<usize>,
     /// Whether some other env got further.
     pub host_works: bool,
 }
@@ -81,7 +83,13 @@ impl Shard {
         }
         let message = self.describe(first, scenes[0].as_ref());
         let scenes = distinct(&scenes.into_iter().flatten().collect::<Vec<_>>());
-        Ok(Fault { message, scenes: scenes.iter().map(|scene| scene.id).collect(), host_works })
+        let units = failures.iter().filter_map(|failure| Some(failure.activity?.unit)).collect();
+        Ok(Fault {
+            message,
+            units,
+            scenes: scenes.iter().map(|scene| scene.id).collect(),
+            host_works,
+        })
     }
 
     /// Leaves the workers of `units` with those and no others. Gives the size that the factory

@@ -32,6 +32,11 @@ impl Shard {
         self.takes_episodes
     }
 
+    /// Whether the factory does.
+    pub fn takes_seed(&self) -> bool {
+        self.takes_seed
+    }
+
     /// Abandons the units' episodes for these. No group may be in mid-step.
     pub fn open(&mut self, openings: &[Opening]) -> Result<()> {
         let mut must_build = false;

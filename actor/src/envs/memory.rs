@@ -110,10 +110,6 @@ impl GroupMemory {
         self.is_lent = true;
     }
 
-    pub fn is_lent(&self) -> bool {
-        self.is_lent
-    }
-
     pub fn take_back(&mut self) {
         self.is_lent = false;
     }

@@ -90,6 +90,7 @@ pub struct Shard {
     file: File,
     has_been_ready: bool,
     takes_episodes: bool,
+    takes_seed: bool,
     /// Of any group.
     steps: u64,
     /// `steps` when each unit last failed to load.
@@ -105,7 +106,8 @@ impl Shard {
         if let Some(failure) = crew.failures.pop() {
             bail!(failure.cause);
         }
-        let Some(Reply::Loaded { scenes, takes_num_envs, fingerprints }) = loaded else {
+        let Some(Reply::Loaded { scenes, takes_num_envs, takes_seed, fingerprints }) = loaded
+        else {
             bail!("a worker broke the protocol");
         };
         let unit_size = if takes_num_envs { UnitSize::AsAsked } else { UnitSize::Fixed(1) };
@@ -122,6 +124,7 @@ impl Shard {
             fingerprints,
             has_been_ready: false,
             takes_episodes: true,
+            takes_seed,
             steps: 0,
             failed_at: HashMap::new(),
             setup,
@@ -205,15 +208,6 @@ impl Shard {
     /// The unusable values that the group's envs have given since the last call.
     pub fn take_invalid(&mut self, group: usize) -> Invalid {
         std::mem::take(&mut self.screens[group].invalid)
-    }
-
-    pub fn is_stepping(&self) -> bool {
-        self.memory.iter().any(GroupMemory::is_lent)
-    }
-
-    /// An env that is not will be made anew by the next build.
-    pub fn is_running(&self, group: usize, row: usize) -> bool {
-        self.crew.is_up(self.plan.unit_at(group, row).worker)
     }
 
     /// Whether a worker has failed since the last build.

@@ -66,6 +66,7 @@ pub enum Reply {
         /// Names, with their numbers of episodes.
         scenes: Vec<(String, u64)>,
         takes_num_envs: bool,
+        takes_seed: bool,
         fingerprints: Fingerprints,
     },
     Built {

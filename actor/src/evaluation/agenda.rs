@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::{Result, ensure};
+use rand::seq::SliceRandom;
 use troupe_common::MAX_EPISODES;
 use troupe_common::config::EvalConfig;
 use troupe_common::scenes::Scene;
@@ -35,8 +36,9 @@ pub fn items(config: &EvalConfig, scenes: &[Scene], is_listed: bool) -> Result<V
         count <= MAX_EPISODES,
         "there are {count} episodes, and the limit is {MAX_EPISODES}: set `eval.episodes`"
     );
+    ensure!(count > 0, "the factory lists no episodes in these scenes");
+    let mut rng = Purpose::Evaluation.rng(config.seed);
     let places: Vec<_> = if is_listed {
-        let mut rng = Purpose::Evaluation.rng(config.seed);
         let mut chosen =
             rand::seq::index::sample(&mut rng, listed as usize, count as usize).into_vec();
         chosen.sort_unstable();
@@ -49,7 +51,10 @@ pub fn items(config: &EvalConfig, scenes: &[Scene], is_listed: bool) -> Result<V
         };
         chosen.into_iter().map(locate).collect()
     } else {
-        let scene = |number: usize| scenes.get(number % scenes.len().max(1)).map(|scene| scene.id);
+        // Shuffled, as the episodes may not go round evenly, and names often sort by difficulty.
+        let mut ids: Vec<_> = scenes.iter().map(|scene| scene.id).collect();
+        ids.shuffle(&mut rng);
+        let scene = |number: usize| ids.get(number % ids.len().max(1)).copied();
         (0..count as usize).map(|number| (scene(number), None)).collect()
     };
     let first_seed = Purpose::Evaluation.first_seed(config.seed);
@@ -101,11 +106,18 @@ impl Agenda {
                 return Some(turn);
             }
         }
-        self.queues.iter_mut().max_by_key(|queue| queue.len())?.pop_front()
+        let turn = self.queues.iter_mut().max_by_key(|queue| queue.len())?.pop_front();
+        if turn.is_none() {
+            // So that idle units do not search them at every step.
+            self.queues.clear();
+        }
+        turn
     }
 
     pub fn put_back(&mut self, turn: Vec<Item>) {
-        self.queues[queue_of(&turn[0])].push_front(turn);
+        let queue = queue_of(&turn[0]);
+        self.queues.resize_with(self.queues.len().max(queue + 1), VecDeque::new);
+        self.queues[queue].push_front(turn);
     }
 }
 

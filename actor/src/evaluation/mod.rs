@@ -24,7 +24,7 @@ use self::stage::Stage;
 use crate::policies::{Behaviour, Snapshot};
 use crate::{Interrupt, Site};
 
-/// An episode is begun at most this often, if envs keep failing under it.
+/// An episode whose env fails this often ends the evaluation.
 const MAX_ATTEMPTS: u32 = 3;
 
 #[derive(Clone)]
@@ -65,8 +65,17 @@ impl Evaluation<'_> {
     /// `progress` is told how many episodes have ended, and how many there are.
     pub fn play(&self, progress: &mut dyn FnMut(usize, usize)) -> Result<Results> {
         let eval = &self.config.eval;
-        let envs = eval.episodes.map_or(eval.envs, |episodes| eval.envs.min(episodes as usize));
+        let mut envs = eval.episodes.map_or(eval.envs, |episodes| eval.envs.min(episodes as usize));
         let mut stage = Stage::new(self, envs, false)?;
+        if stage.must_play_alone() {
+            tracing::warn!(
+                "the env gives different episodes for one `reset(seed=)`, so one env plays them all, \
+                 and the score will vary from one evaluation to the next"
+            );
+            envs = 1;
+            drop(stage);
+            stage = Stage::new(self, envs, false)?;
+        }
         let items = stage.items()?;
         stage.give_notices(items.len());
         let (total, mut agenda) = (items.len(), Agenda::new(items, stage.unit_size()));
@@ -78,17 +87,19 @@ impl Evaluation<'_> {
             // A vector env's turn that is played again repeats those of its episodes that had ended.
             played.extend(stage.step()?.into_iter().map(|ended| (ended.item.number, ended)));
             let Some(fault) = stage.take_fault()? else { continue };
-            for turn in stage.abandon() {
-                let (item, tries) = (&turn[0], attempts.entry(turn[0].number).or_insert(0));
-                *tries += 1;
-                ensure!(
-                    *tries < MAX_ATTEMPTS,
-                    "envs failed {tries} times during episode {}; {fault}",
-                    item.number
-                );
+            for (unit, turn) in stage.abandon() {
+                let Item { number, seed, .. } = turn[0];
+                if fault.units.is_empty() || fault.units.contains(&unit) {
+                    let tries = attempts.entry(number).and_modify(|tries| *tries += 1).or_insert(1);
+                    ensure!(
+                        *tries < MAX_ATTEMPTS,
+                        "episode {number}, of seed {seed}, failed {tries} times; {}",
+                        fault.message
+                    );
+                }
                 agenda.put_back(turn);
             }
-            tracing::warn!("{}\nplaying the unfinished episodes again", fault.trim_end());
+            tracing::warn!("{}\nplaying the unfinished episodes again", fault.message.trim_end());
             // First, as a simulator may hold much memory.
             drop(stage);
             stage = Stage::new(self, envs, false)?;
@@ -114,7 +125,7 @@ impl Evaluation<'_> {
         loop {
             self.interrupt.check()?;
             if let Some(fault) = stage.take_fault()? {
-                bail!(fault);
+                bail!(fault.message);
             }
             show(stage.render(place)?)?;
             if let Some(ended) = played.into_iter().find(|played| played.item.number == number) {

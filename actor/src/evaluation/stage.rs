@@ -9,12 +9,9 @@ use troupe_common::wire::{Fingerprints, usable_measures};
 use super::agenda::{self, Agenda, Item};
 use super::{Evaluation, Played};
 use crate::collector::Collector;
-use crate::envs::{Opening, Setup};
+use crate::envs::{Fault, Opening, Setup};
 use crate::policies::Behaviour;
 use crate::site::Purpose;
-
-/// A vector env's episodes depend on its size, so that is fixed.
-const VECTOR_SIZE: usize = 16;
 
 /// The episodes that a unit began together, by row.
 #[derive(Default)]
@@ -30,6 +27,8 @@ pub struct Stage<'a> {
     behaviour: Behaviour,
     /// Whether `reset` gave one first observation twice for one seed.
     follows_seed: bool,
+    /// Whether the factory counts its scenes' episodes.
+    has_sizes: bool,
     /// For each unit. All are in one group.
     turns: Vec<Turn>,
 }
@@ -40,7 +39,7 @@ impl<'a> Stage<'a> {
         let setup = Setup {
             renders,
             order: SceneOrder::Given,
-            vector_size: Some(VECTOR_SIZE),
+            vector_size: Some(config.eval.vector_envs),
             ..site.for_rounds(config, envs)
         };
         let mut collector = Collector::launch(setup, Default::default(), interrupt)?;
@@ -54,9 +53,10 @@ impl<'a> Stage<'a> {
         (evaluation.spaces.check_same(collector.shard().spaces()))
             .context("the env's spaces are not the policy's")?;
         let turns = collector.shard().units().iter().map(|_| Turn::default()).collect();
+        let has_sizes = collector.shard().catalogue().iter().any(|scene| scene.episodes > 0);
         let behaviour = evaluation.behaviour();
         let mut stage =
-            Self { evaluation, scenes, collector, behaviour, follows_seed: true, turns };
+            Self { evaluation, scenes, collector, behaviour, follows_seed: true, has_sizes, turns };
         stage.follows_seed = stage.first_observations()? == stage.first_observations()?;
         Ok(stage)
     }
@@ -73,18 +73,18 @@ impl<'a> Stage<'a> {
         self.collector.shard().fingerprints()
     }
 
+    /// A single env that ignores seeds may be going through a list of its own, and then every copy of
+    /// it would play the first few on that.
+    pub fn must_play_alone(&self) -> bool {
+        !self.follows_seed && self.unit_size() == 1
+    }
+
     /// Says where the evaluation, of `count` episodes, is not what a user might take it for.
     pub fn give_notices(&self, count: usize) {
-        if !self.follows_seed && self.unit_size() == 1 {
-            tracing::warn!(
-                "the env gives different episodes for one `reset(seed=)`, so the score will vary \
-                 from one evaluation to the next"
-            );
-        }
-        let has_sizes = self.scenes.iter().any(|scene| scene.episodes > 0);
+        let has_sizes = self.has_sizes;
         if has_sizes && !self.is_listed() {
             tracing::warn!(
-                "the factory counts its scenes' episodes, but the env has no `set_episode`, so {count} \
+                "the factory counts its scenes' episodes, but this is no single env with `set_episode`, so {count} \
                  are drawn by seed"
             );
         } else if has_sizes && self.evaluation.config.eval.episodes > Some(count as u64) {
@@ -147,14 +147,17 @@ impl<'a> Stage<'a> {
         Ok(played)
     }
 
-    pub fn take_fault(&mut self) -> Result<Option<String>> {
-        Ok(self.collector.take_fault()?.map(|fault| fault.message))
+    pub fn take_fault(&mut self) -> Result<Option<Fault>> {
+        self.collector.take_fault()
     }
 
-    /// The turns that have yet to end.
-    pub fn abandon(&mut self) -> Vec<Vec<Item>> {
-        let turns = std::mem::take(&mut self.turns).into_iter();
-        turns.filter(|turn| turn.is_playing.contains(&true)).map(|turn| turn.items).collect()
+    /// The turns that have yet to end, with their units.
+    pub fn abandon(&mut self) -> Vec<(usize, Vec<Item>)> {
+        let turns = std::mem::take(&mut self.turns).into_iter().enumerate();
+        turns
+            .filter(|(_, turn)| turn.is_playing.contains(&true))
+            .map(|(unit, turn)| (unit, turn.items))
+            .collect()
     }
 
     /// Within the first unit.
@@ -167,8 +170,7 @@ impl<'a> Stage<'a> {
     }
 
     fn is_listed(&self) -> bool {
-        self.collector.shard().takes_episodes()
-            && self.scenes.iter().any(|scene| scene.episodes > 0)
+        self.has_sizes && self.collector.shard().takes_episodes()
     }
 
     fn opening(&self, unit: usize, item: &Item) -> Opening {
@@ -177,9 +179,10 @@ impl<'a> Stage<'a> {
             seed: item.seed,
             scene: item.scene.map(|id| self.scenes[id as usize].clone()),
             episode: item.episode,
-            // EnvPool takes a seed only when it is made. A single env that ignores seeds may be
-            // going through a list of its own, and would then only ever play the first on it.
-            is_remade: !self.follows_seed && self.unit_size() > 1,
+            // A factory may build a whole world from its seed, and EnvPool takes no other.
+            is_remade: self.collector.shard().takes_seed()
+                && !self.is_listed()
+                && !self.must_play_alone(),
         }
     }
 
@@ -189,7 +192,7 @@ impl<'a> Stage<'a> {
         let scene = unit.scenes.first();
         let episode = scene.filter(|scene| self.is_listed() && scene.episodes > 0).map(|_| 0);
         let item = Item { number: 0, seed: unit.seed, scene: scene.map(|scene| scene.id), episode };
-        self.collector.open(&[self.opening(0, &item)])?;
+        self.collector.open(&[Opening { is_remade: false, ..self.opening(0, &item) }])?;
         self.collector.check()?;
         Ok(self.collector.shard().view(0).observations.concat())
     }

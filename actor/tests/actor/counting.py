@@ -140,7 +140,10 @@ class Constant(gymnasium.Env):
     observation_space = spaces.Box(0, 9, (2, 2))
 
     def __init__(self, index, lengths):
-        self.observation, self.length = np.full((2, 2), index, np.float32), lengths[index]
+        self.observation, self.length = (
+            np.full((2, 2), index, np.float32),
+            lengths[index % len(lengths)],
+        )
         self.is_seeded = False
 
     def reset(self, *, seed=None, options=None):

@@ -132,11 +132,22 @@ fn what_follows_a_broken_step_or_a_crash_is_whole_only_if_it_is() {
         for _ in 0..12 {
             gatherer.round(&Behaviour::Random, u64::MAX).unwrap();
             if gatherer.collector.take_fault().unwrap().is_some() {
-                gatherer.collector.build(&Assignment { first_seed: 200, ..ASSIGNMENT }).unwrap();
+                gatherer.build(&Assignment { first_seed: 200, ..ASSIGNMENT }).unwrap();
             }
         }
         let pieces =
             gatherer.take().0.into_iter().map(|piece| (piece.steps, piece.is_whole_episode()));
         assert_eq!(Vec::from_iter(pieces), expected, "{spoil}");
     }
+}
+
+#[test]
+fn an_env_that_is_made_anew_between_rounds_does_not_go_on_with_its_trajectory() {
+    let (mut gatherer, policy) = constant(&[5; 3], 1);
+    gatherer.round(&policy, u64::MAX).unwrap();
+    gatherer.build(&Assignment { first_index: 1, ..ASSIGNMENT }).unwrap();
+    let Transitions(pieces) = gatherer.episodes(&policy, 1).unwrap();
+    let first = pieces.iter().map(|piece| (piece.steps, piece.is_whole_episode()));
+    assert!(first.take(2).eq([(1, false), (5, true)]));
+    assert_eq!(pieces[0].final_observation, [[0; 16]]);
 }

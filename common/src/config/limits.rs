@@ -83,6 +83,7 @@ impl Config {
         within("eval.every", eval.every, 1..=i64::MAX as u64)?;
         within("eval.episodes", eval.episodes, 1..=MAX_EPISODES)?;
         within("eval.max_steps", [eval.max_steps], 1..=i64::MAX as u64)?;
+        within("eval.vector_envs", [eval.vector_envs], 1..=MAX_ENVS_PER_ACTOR)?;
         within("eval.envs", [eval.envs], 1..=MAX_ENVS_PER_ACTOR)?;
         require(
             "eval.scenes",

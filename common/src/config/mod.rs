@@ -186,6 +186,8 @@ pub struct EvalConfig {
     pub max_steps: u64,
     /// It changes only the speed.
     pub envs: usize,
+    /// The `num_envs` of a vector env, whose episodes depend on it.
+    pub vector_envs: usize,
     /// What the best checkpoint has the most of.
     pub measure: String,
 }
@@ -200,6 +202,7 @@ impl Default for EvalConfig {
             seed: 0,
             max_steps: 100_000,
             envs: 16,
+            vector_envs: 16,
             measure: "episode_return".to_owned(),
         }
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use tch::Device;
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
@@ -118,9 +118,6 @@ impl Server {
 }
 
 fn accept(listener: TcpListener) -> Result<impl Stream<Item = std::io::Result<TcpStream>>> {
-    // The usual soft limit of 1,024 is less than a large fleet needs.
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     listener.set_nonblocking(true)?;
     // The builder's own `tcp_nodelay` does not apply to a listener that is handed in.
     let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?);

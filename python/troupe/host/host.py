@@ -45,8 +45,10 @@ class Host:
         sys.path[:0] = self._paths
         maker = self._maker = Maker(self._config, self._renders)
         self._version = maker.version()
-        facts = {"scenes": maker.catalogue(), "takes_num_envs": maker.takes("num_envs")}
-        return {"loaded": {**facts, "fingerprints": self._fingerprints()}}
+        takes = {f"takes_{name}": maker.takes(name) for name in ("num_envs", "seed")}
+        return {
+            "loaded": {**takes, "scenes": maker.catalogue(), "fingerprints": self._fingerprints()}
+        }
 
     def build(self, make: list[dict[str, Any]], keep: list[dict[str, Any]]) -> dict[str, Any]:
         """Closes every unit but those to `keep`, and then makes the new ones."""

@@ -65,7 +65,7 @@ class Maker:
     def make(self, **context: Any) -> Any:
         """Gives the factory those parts of `context` that it names."""
         if context["scenes"] and not self.takes("scenes"):
-            raise SetupError("the run has scenes, but the factory has no `scenes` parameter")
+            raise SetupError("there are scenes to play, but the factory has no `scenes` parameter")
         told = {name: value for name, value in context.items() if self.takes(name)}
         env = self._factory(**told, **self._kwargs)
         if not (hasattr(env, "reset") and hasattr(env, "step")):

@@ -120,6 +120,7 @@ impl Runner {
                 Reply::Loaded {
                     scenes: self.factory.scenes(),
                     takes_num_envs: false,
+                    takes_seed: false,
                     fingerprints: [("Troupe's release".into(), env!("CARGO_PKG_VERSION").into())]
                         .into(),
                 },

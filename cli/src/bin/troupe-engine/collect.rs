@@ -17,6 +17,7 @@ use crate::playing::{self, Playing};
 pub fn run(args: args::Collect) -> Result<ExitCode> {
     let playing =
         Playing::start(&args.play, if args.steps.is_some() { "steps" } else { "episodes" })?;
+    process::allow_all_descriptors();
     let folder = claim_folder(&args)?;
     let result = collect(&args, &playing, &folder);
     // This fails unless it is still empty.
@@ -25,22 +26,28 @@ pub fn run(args: args::Collect) -> Result<ExitCode> {
 }
 
 fn collect(args: &args::Collect, playing: &Playing, folder: &Path) -> Result<()> {
-    let (play, overrides) = (&args.play, playing::overrides(&args.play));
+    let (play, overrides) = (&args.play, playing::overrides(&args.play)?);
     let source = &play.stored.dir;
     let is_config = args.random
         && !source.is_dir()
         && source.extension().is_none_or(|ending| ending != "safetensors");
+    ensure!(
+        args.random || source.extension().is_none_or(|ending| ending != "toml"),
+        "a config has no policy: give a run directory, or `--random`"
+    );
     let checkpoint = (!is_config).then(|| playing::load(&play.stored)).transpose()?;
-    let config = match &checkpoint {
+    let mut config = match &checkpoint {
         Some(checkpoint) => playing::adjust(&checkpoint.config, &overrides)?,
         None => config::load(source, &overrides)?,
     };
+    config.eval.envs =
+        config.eval.envs.min(args.episodes.map_or(usize::MAX, |count| count as usize));
     let policy = checkpoint.as_ref().filter(|_| !args.random);
     let snapshot = policy.map(|policy| playing.snapshot(policy)).transpose()?;
     let behaviour =
         snapshot.map_or(Behaviour::Random, |snapshot| Behaviour::of(snapshot, play.greedy));
 
-    let collection =
+    let mut collection =
         Collection::new(&config, &play.scenes, &playing.site, folder, &playing.interrupt)?;
     if let Some(policy) = policy {
         policy
@@ -48,7 +55,7 @@ fn collect(args: &args::Collect, playing: &Playing, folder: &Path) -> Result<()>
             .check_same(collection.spaces())
             .context("the env's spaces are not the policy's")?;
     }
-    let about = json!({
+    let mut about = json!({
         "env": config.env.name(),
         "run": policy.map(|policy| &policy.counters.run),
         "step": policy.map(|policy| policy.counters.step),
@@ -68,6 +75,7 @@ fn collect(args: &args::Collect, playing: &Playing, folder: &Path) -> Result<()>
     );
     playing.hide_progress();
 
+    about["env_failures"] = collection.failures.into();
     // What came before a failure or a signal is kept.
     let totals = dataset.finish(about, result.is_ok());
     if let (Err(_), Ok(totals)) = (&result, &totals) {

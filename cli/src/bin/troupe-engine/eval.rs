@@ -3,12 +3,11 @@
 use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use atomic_write_file::AtomicWriteFile;
+use anyhow::{Context, Result, ensure};
 use troupe_actor::evaluation::Evaluation;
 use troupe_cli::{args, process};
 use troupe_common::wire::{differing_fingerprints, printable_json};
-use troupe_store::Animation;
+use troupe_store::{Animation, WholeFile};
 
 use crate::playing::{self, Playing};
 use crate::report::Report;
@@ -20,7 +19,7 @@ pub fn run(args: args::Eval) -> Result<ExitCode> {
 
 fn evaluate(args: &args::Eval, playing: &Playing) -> Result<()> {
     let checkpoint = playing::load(&args.play.stored)?;
-    let mut overrides = playing::overrides(&args.play);
+    let mut overrides = playing::overrides(&args.play)?;
     overrides.extend(args.episodes.map(|count| format!("eval.episodes={count}")));
     overrides
         .extend((args.play.greedy || args.sample).then(|| format!("eval.greedy={}", !args.sample)));
@@ -37,8 +36,8 @@ fn evaluate(args: &args::Eval, playing: &Playing) -> Result<()> {
     // Whatever may be refused comes before the long part.
     let cannot_write =
         || format!("cannot write {}", args.out.clone().unwrap_or_default().display());
-    let out =
-        args.out.as_ref().map(AtomicWriteFile::open).transpose().with_context(cannot_write)?;
+    ensure!(args.out.is_none() || args.out != args.gif, "`--out` and `--gif` name the same file");
+    let out = args.out.as_deref().map(troupe_store::open_whole).transpose()?;
     if let Some(path) = &args.gif {
         let mut animation = Animation::create(path)?;
         let played =
@@ -60,12 +59,13 @@ fn evaluate(args: &args::Eval, playing: &Playing) -> Result<()> {
         tracing::warn!("the env has changed since the checkpoint: {difference}");
     }
     let report = Report::new(&checkpoint, &config, &results);
+    report.warn_of_cuts();
     let write_episodes = |file| {
         let mut file = BufWriter::new(file);
         report
             .episodes()
             .try_for_each(|line| writeln!(file, "{}", printable_json(&line.to_string())))?;
-        AtomicWriteFile::commit(file.into_inner()?)
+        WholeFile::commit(file.into_inner()?)
     };
     let written = out.map_or(Ok(()), write_episodes).with_context(cannot_write);
     match args.json {

@@ -69,6 +69,7 @@ fn take_role() -> Result<ExitCode> {
 }
 
 fn learn(args: args::Learner) -> Result<ExitCode> {
+    process::allow_all_descriptors();
     let stop = Arc::default();
     let signal = StopSignal::install(&stop)?;
     process::end_with_launcher(args.launcher)?;
@@ -93,6 +94,7 @@ fn learn(args: args::Learner) -> Result<ExitCode> {
 }
 
 fn serve(args: args::Serve) -> Result<ExitCode> {
+    process::allow_all_descriptors();
     let stop = Arc::default();
     StopSignal::install(&stop)?;
     args.log.start(ProgressBar::hidden());

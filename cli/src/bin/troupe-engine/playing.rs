@@ -102,7 +102,9 @@ impl Playing {
 }
 
 /// Every `--set`, and then those that other flags stand for.
-pub fn overrides(args: &Play) -> Vec<String> {
+pub fn overrides(args: &Play) -> Result<Vec<String>> {
+    let sets_seed = args.set.iter().any(|set| set.split('=').next().map(str::trim) == Some("seed"));
+    ensure!(!sets_seed, "the config's `seed` is for training: give `--seed`");
     let numbers = [
         ("envs", args.envs.map(|envs| envs as u64)),
         ("seed", args.seed),
@@ -110,7 +112,7 @@ pub fn overrides(args: &Play) -> Vec<String> {
     ];
     let flags =
         numbers.into_iter().filter_map(|(key, value)| Some(format!("eval.{key}={}", value?)));
-    args.set.iter().cloned().chain(flags).collect()
+    Ok(args.set.iter().cloned().chain(flags).collect())
 }
 
 /// A checkpoint's config, with changes that its weights still fit.
@@ -120,5 +122,11 @@ pub fn adjust(saved: &Config, overrides: &[String]) -> Result<Config> {
         config.network == saved.network,
         "`--set` cannot change the network of a trained policy"
     );
+    if let Some(folder) = config.env.path.as_ref().filter(|folder| !folder.is_dir()) {
+        tracing::warn!(
+            "{} has gone; if the env's code has moved, give `--set env.path=FOLDER`",
+            folder.display()
+        );
+    }
     Ok(config)
 }

@@ -52,6 +52,15 @@ impl<'a> Report<'a> {
         with_summary(report, &self.all)
     }
 
+    pub fn warn_of_cuts(&self) {
+        let Summary { cut_episodes, episodes, measures, .. } = &self.all;
+        if *cut_episodes > 0 && !measures.is_empty() {
+            tracing::warn!(
+                "the env's own measures leave out the {cut_episodes} of {episodes} episodes that were cut"
+            );
+        }
+    }
+
     pub fn episodes(&self) -> impl Iterator<Item = Value> {
         self.results.played.iter().map(|played @ Played { item, totals, is_cut }| {
             json!({
@@ -76,7 +85,8 @@ impl<'a> Report<'a> {
             "The policy of step {step}, with {actions} actions, over {} episode(s)",
             all.episodes
         )?;
-        let held_out = self.by_scene.keys().filter(|name| self.is_held_out(name)).count();
+        let held_out =
+            self.by_scene.keys().filter(|name| self.is_held_out(name) == Some(true)).count();
         match self.by_scene.len() {
             0 => writeln!(page, ".")?,
             scenes => writeln!(page, " in {scenes} scene(s), {held_out} of them held out.")?,
@@ -85,7 +95,7 @@ impl<'a> Report<'a> {
             let (count, limit) = (all.cut_episodes, HumanCount(eval.max_steps));
             writeln!(
                 page,
-                "{count} had not ended after {limit} steps, which is `--max-steps`, and count as they stood."
+                "{count} had not ended after {limit} steps, which is `--max-steps`, and count with their returns so far."
             )?;
         }
         writeln!(page, "\n\tmean\t95% interval\tstd\tepisodes")?;
@@ -106,12 +116,12 @@ impl<'a> Report<'a> {
     /// The worst first.
     fn write_scenes(&self, page: &mut String) -> Result<()> {
         let measures: Vec<_> = self.all.measures.keys().take(MAX_MEASURE_COLUMNS).collect();
-        write!(page, "\nscene\theld out\tepisodes\treturn\tlength")?;
+        write!(page, "\nscene, worst first\theld out\tepisodes\treturn\tlength")?;
         measures.iter().try_for_each(|name| write!(page, "\t{}", shown(name)))?;
         let mut scenes: Vec<_> = self.by_scene.iter().collect();
         scenes.sort_by(|(_, a), (_, b)| a.episode_return.mean.total_cmp(&b.episode_return.mean));
         for (name, summary) in scenes.iter().take(MAX_SCENE_ROWS) {
-            let held_out = if self.is_held_out(name) { "yes" } else { "no" };
+            let held_out = self.is_held_out(name).map_or("?", |is| if is { "yes" } else { "no" });
             write!(page, "\n{}\t{held_out}\t{}", shown(ending(name)), summary.episodes)?;
             let own = [Some(&summary.episode_return), Some(&summary.episode_length)];
             for estimate in
@@ -127,8 +137,10 @@ impl<'a> Report<'a> {
         Ok(())
     }
 
-    fn is_held_out(&self, scene: &str) -> bool {
-        !self.checkpoint.counters.by_scene.contains_key(scene)
+    /// Unknown for a run that was trained without naming its scenes.
+    fn is_held_out(&self, scene: &str) -> Option<bool> {
+        let trained = &self.checkpoint.counters.by_scene;
+        (!trained.is_empty()).then(|| !trained.contains_key(scene))
     }
 }
 
