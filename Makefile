@@ -7,7 +7,7 @@ DEVICE ?= auto
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 PYTHON_SOURCE := python bench scripts
 
-.PHONY: build setup demo wheel test test-install test-compose test-clusters reference lint learning load bench gpu-check
+.PHONY: build setup demo wheel test test-install test-compose test-clusters reference lint learning lag load bench gpu-check
 
 build: setup
 	cargo build $(CARGO_FLAGS) --bins --examples
@@ -24,6 +24,7 @@ wheel: setup
 	.venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir dist .
 
 test: build
+	@scripts/setup.sh suites
 	@scripts/test-tools.sh grpcurl promtool
 	cargo test $(CARGO_FLAGS)
 	.venv/bin/pytest -q
@@ -52,7 +53,11 @@ lint:
 	.venv/bin/mypy $(PYTHON_SOURCE)
 
 learning: build
+	@scripts/setup.sh suites
 	.venv/bin/python bench/learning.py $(ARGS)
+
+lag: build
+	.venv/bin/python bench/lag.py
 
 load: setup
 	cargo test $(CARGO_FLAGS) --test commands -- --ignored --nocapture --test-threads=1 $(ARGS)

@@ -1,54 +1,65 @@
 """Trains the examples to their ends, and checks that each learns what it should."""
 
 import argparse
-import json
 import math
-import subprocess
 import sys
-import tempfile
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from statistics import mean
 
-from measure import TROUPE_BINARY
+from install import ensure_installed
+from measure import pixel_return
+from runs import Run, train
 
 
 @dataclass(frozen=True)
 class Check:
     example: str
     settings: tuple[str, ...] = ()
-    # On the mean return of the last 100 episodes, when the budget ends.
+    # On each seed's score.
     at_least: float = -math.inf
     below: float = math.inf
+    is_evaluated: bool = False
 
 
-HANG_SECONDS = 900
 NO_MEMORY = ("network.memory=none",)
+# It must reach the mean of sb3-contrib's returns.
+PIXELS = Check("minigrid-pixels")
 CHECKS = (
-    Check("cartpole-memory", ("fleet.actors=1",), at_least=475),
-    Check("cartpole-memory", ("fleet.actors=3",), at_least=475),
+    Check("cartpole-memory", ("fleet.actors=1",), at_least=495, is_evaluated=True),
+    Check("cartpole-memory", ("fleet.actors=3",), at_least=495, is_evaluated=True),
     Check("cartpole-memory", NO_MEMORY, below=100),
-    Check("repeat-previous", at_least=0.9),
+    Check("repeat-previous", at_least=0.98, is_evaluated=True),
     Check("repeat-previous", NO_MEMORY, below=-0.4),
+    Check("pendulum-memory", at_least=-220, is_evaluated=True),
+    Check("minigrid-memory", at_least=0.9),
+    Check("halfcheetah", at_least=1500),
+    PIXELS,
     Check("cartpole", at_least=475),
     Check("acrobot", at_least=-100),
+    Check("cartpole-vtrace", at_least=475),
+    Check("taxi", at_least=7),
+    Check("minigrid-resnet", at_least=0.8),
+    Check("minigrid-resnet", ("network.cnn=impala",), at_least=0.8),
+    Check("own/market", at_least=0.9),
+    Check("own/old-gym", at_least=0.95),
+    Check("own/encoder", at_least=0.9),
 )
 
 
-def train(check: Check, seed: int) -> list[dict[str, float]]:
-    """Gives the lines of the run's metrics that have a return."""
-    with tempfile.TemporaryDirectory(prefix="troupe-learning-") as run_dir:
-        command = [str(TROUPE_BINARY), "train", check.example, f"--run-dir={run_dir}"]
-        command += [f"--python={sys.executable}"]
-        command += [f"--set={setting}" for setting in (*check.settings, f"seed={seed}")]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=HANG_SECONDS)
-        if result.returncode != 0:
-            sys.exit(result.stderr)
-        lines = map(json.loads, Path(run_dir, "metrics.jsonl").read_text().splitlines())
-    return [line for line in lines if "episode_return" in line]
+def match_peer(check: Check, runs: list[Run]) -> Check:
+    """Prints the peer's row."""
+    ensure_installed("sb3-contrib")
+    steps = int(runs[0].lines[-1]["step"])
+    scores, seconds = zip(*(pixel_return(steps, seed) for seed in range(len(runs))), strict=True)
+    shown = ", ".join(f"{score:.4g}" for score in scores)
+    print(f"| {check.example} | sb3-contrib | {shown} | {steps:,} | {mean(seconds):.0f} | | |")
+    return replace(check, at_least=round(mean(scores), 3))
 
 
-def slowest_to_reach(mark: float, runs: list[list[dict[str, float]]]) -> str:
-    firsts = [next((line for line in run if line["episode_return"] >= mark), None) for run in runs]
+def slowest_to_reach(mark: float, runs: list[Run]) -> str:
+    firsts = [
+        next((line for line in run.lines if line["episode_return"] >= mark), None) for run in runs
+    ]
     reached = [line for line in firsts if line]
     if math.isinf(mark) or len(reached) < len(runs):
         return "–"
@@ -65,18 +76,23 @@ def main() -> None:
     if not checks:
         parser.error(f"the examples are {', '.join(sorted({c.example for c in CHECKS}))}")
 
-    print("| Example | Settings | Final return, by seed | Slowest seed | Passed |")
-    print("|---|---|---|---|---|")
+    print("| Example | Settings | Score, by seed | Steps | Seconds | Slowest seed | Passed |")
+    print("|---|---|---|---:|---:|---|---|")
     has_failed = False
     for check in checks:
-        runs = [train(check, seed) for seed in range(arguments.seeds)]
-        scores = [run[-1]["episode_return"] for run in runs]
+        seeds = range(arguments.seeds)
+        runs = [train(check.example, check.settings, seed, check.is_evaluated) for seed in seeds]
+        scores = [run.score for run in runs]
+        if check == PIXELS:
+            check = match_peer(check, runs)
         passed = all(check.at_least <= score < check.below for score in scores)
         has_failed |= not passed
         cells = [
             check.example,
             " ".join(check.settings),
             ", ".join(f"{score:.4g}" for score in scores),
+            f"{runs[0].lines[-1]['step']:,}",
+            f"{mean(run.lines[-1]['seconds'] for run in runs):.0f}",
             slowest_to_reach(check.at_least, runs),
             "yes" if passed else "NO",
         ]

@@ -101,6 +101,14 @@ def steady_rate(metrics: Iterable[str]) -> float:
     return (steps[-1] - steps[0]) / (reached_at[steps[-1]] - reached_at[steps[0]])
 
 
+def pixel_return(steps: int, seed: int) -> tuple[float, float]:
+    """sb3-contrib's on the pixel task, and its seconds."""
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
+        output = _run_peer("sb3-contrib", [str(steps), str(seed)], 900, Path(folder), "sb3_pixels")
+    score, seconds = map(float, output.split()[-2:])
+    return score, seconds
+
+
 def _run_peer(
     peer: str, arguments: list[str], seconds: float, folder: Path, module: str = ""
 ) -> str:

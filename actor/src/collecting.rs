@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use troupe_common::SEED_LIMIT;
 use troupe_common::config::Config;
 use troupe_common::scenes::{self, Assignment, Scene};
-use troupe_common::schema::Spaces;
+use troupe_common::spaces::Spaces;
 
 use crate::collector::{Collector, Gatherer, Trajectory};
 use crate::policies::Behaviour;

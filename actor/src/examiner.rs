@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use anyhow::Result;
 use troupe_common::config::Config;
 use troupe_common::rollout::{Score, Weights};
-use troupe_common::schema::Spaces;
+use troupe_common::spaces::Spaces;
 use troupe_policy::runtime;
 
 use crate::evaluation::{Evaluation, Summary};

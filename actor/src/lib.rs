@@ -3,6 +3,7 @@
 //! One thread owns the policy and drives the envs; another talks to the learner. Nothing here
 //! knows about losses. The same envs and collector also serve [`evaluation`] and [`collecting`].
 
+pub mod checking;
 pub mod collecting;
 pub mod collector;
 pub mod envs;

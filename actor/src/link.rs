@@ -140,10 +140,12 @@ impl<'a> Link<'a> {
                 persist(&options.learner, options.patience, hello),
             ))
             .ok_or(Parting::Done)??;
-        let proto::Welcome { lease, config, run } = welcome;
-        let config = Config::parse(&config, &[]).map_err(|error| {
+        let proto::Welcome { lease, config, run, encoder } = welcome;
+        let mut config = Config::parse(&config, &[]).map_err(|error| {
             Parting::Refused(anyhow!("cannot read the learner's config: {error}"))
         })?;
+
+        config.network.encoder_module = encoder;
 
         let (rollouts, unsent) = mpsc::channel(MAX_UNSENT_ROLLOUTS);
         let (order_sender, orders) = sync_channel(MAX_ORDERS);

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use tch::{Device, Kind, Tensor};
 use troupe_common::config::NetworkConfig;
 use troupe_common::rollout::{Version, Weights};
-use troupe_common::schema::Spaces;
+use troupe_common::spaces::Spaces;
 use troupe_policy::{Policy, Step};
 
 /// A policy whose weights stay put for as long as anyone holds it.

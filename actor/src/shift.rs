@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use troupe_common::rollout::Credit;
+use troupe_common::rollout::{Credit, Rollout};
 use troupe_common::scenes::{Assignment, distinct};
 use troupe_common::wire::RolloutFormat;
 use troupe_proto::v1::{self as proto, join_request::Message};
@@ -15,7 +15,7 @@ use crate::envs::Fault;
 use crate::examiner::Examiner;
 use crate::link::{Link, Order};
 use crate::meter::Phase;
-use crate::policies::Policies;
+use crate::policies::{Behaviour, Policies};
 
 pub struct Shift<'a> {
     link: &'a Link<'a>,
@@ -117,6 +117,9 @@ impl<'a> Shift<'a> {
             0 => tracing::info!("running {envs} envs"),
             scenes => tracing::info!("running {envs} envs on {scenes} scene(s)"),
         }
+        if self.held.is_none() && assignment.first_index == 0 {
+            self.collector.shard().notices().iter().for_each(|notice| tracing::warn!("{notice}"));
+        }
         self.tools.get_or_insert_with(|| {
             let policies =
                 Policies::new(config.network.clone(), ready.spaces.clone(), self.site.device);
@@ -137,20 +140,28 @@ impl<'a> Shift<'a> {
             && let Some((credit, came)) = self.waiting.remove(index)
         {
             self.collector.meter.enter(Phase::Inference);
-            self.collector.start(credit.group, policies.load(&weights)?, format.steps);
+            let behaviour = match weights.version.update < self.link.config.ppo.warm_up_updates() {
+                true => Behaviour::Random,
+                false => Behaviour::Sampled(policies.load(&weights)?),
+            };
+            self.collector.start(credit.group, behaviour, format.steps);
+            let credit = Credit { version: weights.version, ..credit };
             self.in_use.insert(credit.group, (credit, came));
         }
         Ok(())
     }
 
     fn advance(&mut self) -> Result<()> {
-        let Some((group, rollout)) = self.collector.advance()? else { return Ok(()) };
+        let Some((group, mut rollout)) = self.collector.advance()? else { return Ok(()) };
         let (credit, came) = self.in_use.remove(&group).expect("a rollout starts with a credit");
         let (_, format) = self.tools.as_ref().expect("a rollout starts with tools");
         if self.collector.shard().has_failed() && rollout.transition_scenes().next().is_none() {
             self.waiting.push_front((credit, came));
         } else {
-            let rollout = format.encode(rollout);
+            // A random rollout has no state, next values or version of its own.
+            rollout.state.resize(rollout.envs * format.state_width, 0.0);
+            rollout.next_values.resize(rollout.values.len(), 0.0);
+            let rollout = format.encode(Rollout { version: credit.version, ..rollout });
             self.collector.meter.enter(Phase::Network);
             self.link.push(credit.id, came.elapsed(), rollout);
         }

@@ -31,6 +31,7 @@ impl Site {
         let devices = self.env_devices.as_ref().or(fleet.env_devices.as_ref());
         Setup {
             env: env.clone(),
+            network: config.network.clone(),
             python: self.python.clone(),
             data_root: self.data_root.clone(),
             // One core is for inference.
@@ -47,6 +48,7 @@ impl Site {
             vector_size: None,
             may_grow: false,
             renders: false,
+            is_foreground: false,
         }
     }
 

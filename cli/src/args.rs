@@ -17,6 +17,8 @@ pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7460";
 pub enum Troupe {
     /// Start or resume a run on this machine, with a learner and local actors
     Train(Train),
+    /// Try a config's env and show its network, without training
+    Check(Check),
     /// Show where a run stands, its actors and scenes, and what holds it back
     Status(Status),
     /// Serve a stored run's policy and results over gRPC, with no simulator
@@ -55,6 +57,20 @@ pub struct Train {
     /// From Python's `troupe.train`: its pid
     #[arg(long, hide = true)]
     pub launcher: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// A TOML file, or the name of a built-in example
+    pub config: PathBuf,
+    /// Override one key of the config
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// How many random actions to take
+    #[arg(long, value_name = "N", default_value = "1000", value_parser = count(100_000))]
+    pub steps: usize,
+    #[command(flatten)]
+    pub paths: HostPaths,
 }
 
 #[derive(Args)]

@@ -5,12 +5,25 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use troupe_common::config::Config;
 
+macro_rules! examples {
+    ($($name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!("../../examples/", $name, ".toml")))),*]
+    };
+}
+
 /// Compiled in, so that a copy of the binaries runs them anywhere.
-pub const EXAMPLES: [(&str, &str); 4] = [
-    ("acrobot", include_str!("../../examples/acrobot.toml")),
-    ("cartpole", include_str!("../../examples/cartpole.toml")),
-    ("cartpole-memory", include_str!("../../examples/cartpole-memory.toml")),
-    ("repeat-previous", include_str!("../../examples/repeat-previous.toml")),
+pub const EXAMPLES: &[(&str, &str)] = examples![
+    "acrobot",
+    "cartpole",
+    "cartpole-memory",
+    "cartpole-vtrace",
+    "halfcheetah",
+    "minigrid-memory",
+    "minigrid-pixels",
+    "minigrid-resnet",
+    "pendulum-memory",
+    "repeat-previous",
+    "taxi",
 ];
 
 pub fn load(path: &Path, overrides: &[String]) -> Result<Config> {
@@ -21,7 +34,7 @@ pub fn load(path: &Path, overrides: &[String]) -> Result<Config> {
         None if path.try_exists().is_ok_and(|exists| !exists) => bail!(
             "there is no config file {}, and the built-in examples are {}",
             path.display(),
-            EXAMPLES.map(|(name, _)| name).join(", ")
+            Vec::from_iter(EXAMPLES.iter().map(|(name, _)| *name)).join(", ")
         ),
         None => {
             let text = std::fs::read_to_string(path)
@@ -33,11 +46,13 @@ pub fn load(path: &Path, overrides: &[String]) -> Result<Config> {
     };
     let mut config = Config::parse(&text, overrides).with_context(|| path.display().to_string())?;
 
-    config.env.path = match &config.env.path {
-        Some(given) => Some(folder.join(given)),
-        None => example.is_none().then_some(folder),
-    };
-    let is_text = config.env.path.iter().all(|folder| folder.to_str().is_some());
+    let Config { env, network, .. } = &mut config;
+    let mut paths = [&mut env.path, &mut network.encoder, &mut network.start_from];
+    paths.iter_mut().flat_map(|path| path.as_mut()).for_each(|path| *path = folder.join(&path));
+    if example.is_none() {
+        paths[0].get_or_insert(folder);
+    }
+    let is_text = paths.into_iter().flatten().all(|folder| folder.to_str().is_some());
     ensure!(is_text, "the config's folder must have a name that is valid UTF-8");
     Ok(config)
 }

@@ -1,11 +1,14 @@
 //! What the learner and its actors agree on. Nothing here knows about tensors.
 
+pub mod action;
 pub mod config;
 pub mod dial;
+pub mod feature;
 pub mod rollout;
 pub mod scenes;
 pub mod schema;
 pub mod space;
+pub mod spaces;
 pub mod times;
 pub mod token;
 pub mod tree;

@@ -117,7 +117,8 @@ pub struct Rollout {
     pub first_mask: Vec<bool>,
     /// `[T, N, ...]` for each leaf.
     pub observations: Vec<Bytes>,
-    pub actions: Vec<i64>,
+    /// `[T, N, A]`, [raw](crate::action).
+    pub actions: Vec<f32>,
     pub log_probs: Vec<f32>,
     pub values: Vec<f32>,
     pub next_values: Vec<f32>,

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::space::{Array, DType, Leaf};
+use crate::space::{Array, Choice, DType, Leaf};
 use crate::tree::Tree;
 
 /// Choices are one-hot encoded, so each costs a column of weights.
@@ -18,6 +17,9 @@ pub const MAX_RANK: usize = 16;
 pub enum SchemaError {
     #[error("unsupported space: {0}")]
     Unsupported(String),
+    /// The config does not fit the spaces.
+    #[error("{0}")]
+    Unfit(String),
     #[error("`{path}` is {found}, where {expected} was expected")]
     Mismatch { path: String, found: String, expected: String },
 }
@@ -42,14 +44,28 @@ impl Schema {
         }
         for (path, leaf) in &leaves {
             let rule = match leaf {
-                Leaf::Discrete { n, .. } if !(1..=MAX_CHOICES).contains(n) => {
-                    format!("a Discrete space must have 1 to {MAX_CHOICES} choices")
-                }
                 _ if !(1..=MAX_LEAF_BYTES).contains(&leaf.bytes()) => {
                     format!("an array must take 1 byte to {} MiB", MAX_LEAF_BYTES >> 20)
                 }
                 _ if leaf.shape().len() > MAX_RANK => {
                     format!("an array may have up to {MAX_RANK} axes")
+                }
+                Leaf::MultiDiscrete { choices, .. } if choices.len() != leaf.size() => {
+                    "it lacks an element's choices".into()
+                }
+                Leaf::Continuous { dtype, low, high, .. }
+                    if !dtype.is_float() || [low.len(), high.len()] != [leaf.size(); 2] =>
+                {
+                    "it must hold floats, each with its bounds".into()
+                }
+                Leaf::Discrete { .. } | Leaf::MultiDiscrete { .. }
+                    if leaf
+                        .choices()
+                        .iter()
+                        .flatten()
+                        .any(|choice| !(1..=MAX_CHOICES).contains(&choice.n)) =>
+                {
+                    format!("a Discrete space must have 1 to {MAX_CHOICES} choices")
                 }
                 _ => continue,
             };
@@ -61,11 +77,17 @@ impl Schema {
         Ok(Self { tree, name, leaves, digest })
     }
 
+    /// Adds a leaf that is no part of the tree.
+    pub(crate) fn append(&mut self, path: String, leaf: Leaf) {
+        self.digest = Sha256::new().chain_update(self.digest).chain_update(&path).finalize().into();
+        self.leaves.push((path, leaf));
+    }
+
     pub fn tree(&self) -> &Tree<Leaf> {
         &self.tree
     }
 
-    /// Paths and leaves, in flattening order.
+    /// Paths and leaves, in flattening order, and then any that were appended.
     pub fn leaves(&self) -> &[(String, Leaf)] {
         &self.leaves
     }
@@ -191,6 +213,29 @@ fn encode(tree: &Tree<Leaf>, out: &mut Vec<u8>) {
             size(*n, out);
             out.extend(start.to_le_bytes());
         }
+        Tree::Leaf(
+            leaf
+            @ (Leaf::MultiDiscrete { .. } | Leaf::MultiBinary { .. } | Leaf::Continuous { .. }),
+        ) => {
+            out.push(b'M');
+            text(&leaf.dtype().name(), out);
+            size(leaf.shape().len(), out);
+            leaf.shape().iter().for_each(|&length| size(length, out));
+            if let Leaf::MultiDiscrete { choices, .. } = leaf {
+                out.extend(
+                    choices
+                        .iter()
+                        .flat_map(|&Choice { n, start }| [n as i64, start])
+                        .flat_map(i64::to_le_bytes),
+                );
+            } else if let Leaf::Continuous { low, high, .. } = leaf {
+                out.extend(
+                    low.iter()
+                        .chain(high)
+                        .flat_map(|bound| bound.unwrap_or(f64::INFINITY).to_le_bytes()),
+                );
+            }
+        }
         Tree::Dict(entries) => {
             out.push(b'D');
             size(entries.len(), out);
@@ -204,79 +249,5 @@ fn encode(tree: &Tree<Leaf>, out: &mut Vec<u8>) {
             size(items.len(), out);
             items.iter().for_each(|child| encode(child, out));
         }
-    }
-}
-
-/// An env's observation and action spaces.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "SpaceTrees", into = "SpaceTrees")]
-pub struct Spaces {
-    observation: Schema,
-    action: Schema,
-}
-
-/// [`Spaces`] before any check.
-#[derive(Serialize, Deserialize)]
-pub struct SpaceTrees {
-    pub observation: Tree<Leaf>,
-    pub action: Tree<Leaf>,
-}
-
-impl TryFrom<SpaceTrees> for Spaces {
-    type Error = SchemaError;
-
-    fn try_from(trees: SpaceTrees) -> Result<Self, SchemaError> {
-        let found = match &trees.action {
-            Tree::Leaf(Leaf::Discrete { .. }) => {
-                return Ok(Self {
-                    observation: Schema::new("observation", trees.observation)?,
-                    action: Schema::new("action", trees.action)?,
-                });
-            }
-            Tree::Leaf(leaf) => leaf.to_string(),
-            Tree::Dict(_) => "a Dict".to_owned(),
-            Tree::Tuple(_) => "a Tuple".to_owned(),
-        };
-        Err(SchemaError::Unsupported(format!(
-            "`action` is {found}, but actions must be Discrete; convert them with a wrapper in \
-             `env.wrappers`"
-        )))
-    }
-}
-
-impl From<Spaces> for SpaceTrees {
-    fn from(spaces: Spaces) -> Self {
-        Self { observation: spaces.observation.tree, action: spaces.action.tree }
-    }
-}
-
-impl Spaces {
-    pub fn observation(&self) -> &Schema {
-        &self.observation
-    }
-
-    pub fn action(&self) -> &Schema {
-        &self.action
-    }
-
-    pub fn action_count(&self) -> usize {
-        self.choices().0
-    }
-
-    /// What the env calls the action of index 0.
-    pub fn first_action(&self) -> i64 {
-        self.choices().1
-    }
-
-    fn choices(&self) -> (usize, i64) {
-        match self.action.tree {
-            Tree::Leaf(Leaf::Discrete { n, start }) => (n, start),
-            _ => unreachable!("other action spaces are refused on construction"),
-        }
-    }
-
-    pub fn check_same(&self, other: &Spaces) -> Result<(), SchemaError> {
-        self.observation.check_same(&other.observation)?;
-        self.action.check_same(&other.action)
     }
 }

@@ -5,8 +5,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::Message;
 use troupe_common::rollout::{Episode, Invalid, Outcome, Rollout, Version, Weights};
-use troupe_common::schema::{Schema, SpaceTrees, Spaces};
+use troupe_common::schema::Schema;
 use troupe_common::space::{DType, Leaf};
+use troupe_common::spaces::{SpaceTrees, Spaces};
 use troupe_common::tree::Tree;
 use troupe_common::wire::{
     RolloutFormat, WeightsAssembler, decode_spaces, encode_space, printable, weights_chunks,
@@ -106,7 +107,8 @@ fn empty_and_enormous_leaves_are_refused() {
 fn format() -> RolloutFormat {
     let action = Tree::Leaf(Leaf::Discrete { n: 2, start: 5 });
     let spaces =
-        Spaces::try_from(SpaceTrees { observation: nested(pixels(&[2])), action }).unwrap();
+        Spaces::try_from(SpaceTrees { has_mask: false, observation: nested(pixels(&[2])), action })
+            .unwrap();
     RolloutFormat { spaces, steps: 2, state_width: 3 }
 }
 
@@ -117,7 +119,7 @@ fn rollout() -> Rollout {
         state: vec![0.1, 0.2, 0.3],
         first_mask: vec![true],
         observations: leaves([-1, 1], [0.5, 1.5]),
-        actions: vec![1, 0],
+        actions: vec![1.0, 0.0],
         log_probs: vec![-0.1, -0.2],
         values: vec![1.0, 2.0],
         next_values: vec![3.0, 4.0],
@@ -190,7 +192,7 @@ proptest! {
             let lengths = [r.actions.len(), r.outcomes.len(), r.episode_ids.len(), r.scene_ids.len()];
             prop_assert!(floats.map(Vec::len).iter().chain(&lengths).all(|&n| n == 2 * r.envs));
             prop_assert!(floats.into_iter().flatten().chain(&r.state).all(|x| x.is_finite()));
-            prop_assert!(r.actions.iter().all(|action| (0..2).contains(action)));
+            prop_assert!(r.actions.iter().all(|action| [0.0, 1.0].contains(action)));
             prop_assert!(r.episodes.iter().all(|episode| episode.env < r.envs));
             prop_assert_eq!((r.state.len(), r.mask().len()), (3 * r.envs, 2 * r.envs));
             prop_assert!(format().spaces.observation().unflatten(&r.observations, &[2, r.envs]).is_ok());

@@ -1,7 +1,8 @@
 //! What a caller must know of an exported policy.
 
 use serde::Serialize;
-use troupe_common::space::{DType, Leaf};
+use serde_json::{Value, json};
+use troupe_common::space::{Choice, DType, Leaf};
 use troupe_store::Checkpoint;
 
 const FORMAT: u32 = 1;
@@ -26,9 +27,9 @@ pub struct Port {
     pub dtype: DType,
     /// Of one row.
     pub shape: Vec<usize>,
-    /// Inclusive, and absent where there is no bound.
-    low: Option<serde_json::Number>,
-    high: Option<serde_json::Number>,
+    /// Inclusive: one for all elements or a flat list, with null where there is no bound.
+    low: Value,
+    high: Value,
 }
 
 #[derive(Serialize)]
@@ -42,8 +43,15 @@ impl Manifest {
     pub fn new(Checkpoint { config, spaces, counters, .. }: &Checkpoint) -> Self {
         let mut inputs: Vec<_> = spaces.observation().leaves().iter().map(Port::of_leaf).collect();
         let mut outputs: Vec<_> = spaces.action().leaves().iter().map(Port::of_leaf).collect();
-        outputs
-            .extend([Port::floats("value", &[]), Port::floats("logits", &[spaces.action_count()])]);
+        outputs.push(Port::floats("value", &[]));
+        let layout = spaces.layout();
+        let distribution = [
+            ("logits", layout.options()),
+            ("mean", layout.reals.len()),
+            ("std", layout.reals.len()),
+        ];
+        let present = distribution.into_iter().filter(|&(_, width)| width > 0);
+        outputs.extend(present.map(|(name, width)| Port::floats(name, &[width])));
         let shape = vec![config.network.state_rows(), config.network.hidden];
         let has_memory = shape[0] > 0;
         if has_memory {
@@ -64,13 +72,15 @@ impl Manifest {
 
 impl Port {
     fn of_leaf((path, leaf): &(String, Leaf)) -> Self {
-        let [low, high] = match *leaf {
-            Leaf::Box { low, high, .. } => {
-                [low, high].map(|bound| serde_json::Number::from_f64(bound?))
-            }
-            Leaf::Discrete { n, start } => {
-                [start, start + (n as i64 - 1)].map(|bound| Some(bound.into()))
-            }
+        let [low, high] = match leaf {
+            Leaf::Box { low, high, .. } => [json!(low), json!(high)],
+            Leaf::Continuous { low, high, .. } => [json!(low), json!(high)],
+            Leaf::MultiBinary { .. } => [json!(0), json!(1)],
+            &Leaf::Discrete { n, start } => [json!(start), json!(Choice { n, start }.last())],
+            Leaf::MultiDiscrete { choices, .. } => [
+                choices.iter().map(|choice| choice.start).collect(),
+                choices.iter().map(|choice| choice.last()).collect(),
+            ],
         };
         Self { name: path.clone(), dtype: leaf.dtype(), shape: leaf.shape().into(), low, high }
     }
@@ -80,8 +90,8 @@ impl Port {
             name: name.into(),
             dtype: DType::Float32,
             shape: shape.into(),
-            low: None,
-            high: None,
+            low: Value::Null,
+            high: Value::Null,
         }
     }
 }

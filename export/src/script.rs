@@ -4,7 +4,8 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 
 use anyhow::{Result, bail};
-use tch::Tensor;
+use tch::{CModule, Tensor};
+use tempfile::NamedTempFile;
 use troupe_policy::runtime::without_backtrace;
 
 /// An `at::Tensor`.
@@ -16,12 +17,21 @@ struct RawOperand {
     example: *mut c_void,
 }
 
+#[repr(C)]
+struct RawSplice {
+    path: *const c_char,
+    arguments: *const usize,
+    argument_count: usize,
+    result: usize,
+}
+
 unsafe extern "C" {
     fn troupe_trace(
         inputs: *const Handle,
         names: *const *const c_char,
         input_count: usize,
         output_count: usize,
+        splice: Option<&RawSplice>,
         manifest: *const c_char,
         context: *mut c_void,
         run: unsafe extern "C" fn(*mut c_void, *mut Handle),
@@ -51,6 +61,23 @@ pub struct Operand {
     pub example: Option<Tensor>,
 }
 
+/// A module to put into a trace whole, in place of one of the trace's inputs.
+pub struct Splice {
+    /// tch saves only to a file, and libtorch only to one whose name has a stem.
+    file: NamedTempFile,
+    /// Places among the trace's inputs.
+    arguments: Vec<usize>,
+    result: usize,
+}
+
+impl Splice {
+    pub fn new(module: &CModule, arguments: Vec<usize>, result: usize) -> Result<Self> {
+        let file = NamedTempFile::with_suffix(".pt")?;
+        module.save(file.path())?;
+        Ok(Self { file, arguments, result })
+    }
+}
+
 struct Tracing<'a> {
     body: &'a mut dyn FnMut() -> Vec<Tensor>,
     output_count: usize,
@@ -65,6 +92,7 @@ pub fn trace(
     inputs: &[Tensor],
     names: &[&str],
     output_count: usize,
+    splice: Option<Splice>,
     manifest: &str,
     body: &mut dyn FnMut() -> Vec<Tensor>,
 ) -> Result<Vec<u8>> {
@@ -91,6 +119,15 @@ pub fn trace(
     let names = names.iter().map(identifier).map(CString::new).collect::<Result<Vec<_>, _>>()?;
     let names: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
     let (manifest, inputs) = (CString::new(manifest)?, handles(inputs));
+    let path = CString::new(
+        splice.as_ref().map_or(&[][..], |splice| splice.file.path().as_os_str().as_encoded_bytes()),
+    )?;
+    let splice = splice.as_ref().map(|Splice { arguments, result, .. }| RawSplice {
+        path: path.as_ptr(),
+        arguments: arguments.as_ptr(),
+        argument_count: arguments.len(),
+        result: *result,
+    });
     // SAFETY: there is a name for each input, and everything outlasts the call.
     check(unsafe {
         troupe_trace(
@@ -98,6 +135,7 @@ pub fn trace(
             names.as_ptr(),
             inputs.len(),
             output_count,
+            splice.as_ref(),
             manifest.as_ptr(),
             (&raw mut tracing).cast(),
             run,
@@ -107,7 +145,7 @@ pub fn trace(
     Ok(tracing.file)
 }
 
-/// Runs a module on `inputs`, and gives its operations in order. The first gives the inputs.
+/// Runs a module on `inputs`, and gives the operations that it did, in order. The first gives the inputs.
 pub fn unfold(file: &[u8], inputs: &[Tensor]) -> Result<Vec<Node>> {
     unsafe extern "C" fn visit(
         context: *mut c_void,
@@ -134,6 +172,7 @@ pub fn unfold(file: &[u8], inputs: &[Tensor]) -> Result<Vec<Node>> {
         }
     }
 
+    tch::jit::set_graph_executor_optimize(false);
     let (mut nodes, inputs) = (Vec::<Node>::new(), handles(inputs));
     let context = (&raw mut nodes).cast();
     // SAFETY: the lengths are those of the slices, and everything outlasts the call.

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rand::SeedableRng;
-use tch::{Device, Tensor};
+use tch::{Device, TchError, Tensor};
 use tonic::Status;
 use troupe_common::rollout::Version;
-use troupe_policy::{Policy, Rng, categorical, host, runtime};
+use troupe_policy::{Inputs, Policy, Rng, distribution, host, runtime};
 use troupe_query::Board;
 use troupe_query::act::{Answer, Choice, Job, Question, Shortcut};
 
@@ -46,7 +46,7 @@ struct Network {
 #[derive(Default)]
 struct Outputs {
     rows: usize,
-    logits: Vec<f32>,
+    distributions: Vec<f32>,
     values: Vec<f32>,
     state: Vec<f32>,
 }
@@ -100,9 +100,14 @@ impl Network {
     fn answer(&mut self, questions: &[&Question]) -> Vec<Result<Answer, Status>> {
         let (began, mut first_row) = (Instant::now(), 0);
         let outputs = self.load().map(|(policy, version)| (run(policy, questions), version));
+        // One caller's input must not fail another's call.
+        if matches!(outputs, Ok((Err(_), _))) && questions.len() > 1 {
+            return questions.iter().flat_map(|question| self.answer(&[question])).collect();
+        }
         let answer = |question: &&Question| {
             let (outputs, version) =
                 outputs.as_ref().map_err(|error| Status::internal(error.to_string()))?;
+            let outputs = outputs.as_ref().map_err(refusal)?;
             let answer = self.choose(question, outputs, first_row);
             first_row += question.rows;
             Ok(Answer { version: *version, ..answer })
@@ -128,17 +133,23 @@ impl Network {
     }
 
     fn choose(&mut self, question: &Question, outputs: &Outputs, first_row: usize) -> Answer {
-        let [logits, values, state] = [&outputs.logits, &outputs.values, &outputs.state]
-            .map(|all| rows_of(all, outputs.rows, first_row, question.rows));
-        let logits = logits.chunks_exact(logits.len() / question.rows);
-        let (actions, log_probs) = match question.choice {
-            Choice::Greedy => logits.map(categorical::greedy).unzip(),
+        let [distributions, values, state] =
+            [&outputs.distributions, &outputs.values, &outputs.state]
+                .map(|all| rows_of(all, outputs.rows, first_row, question.rows));
+        let layout = self.policy.as_ref().expect("it has just run").spaces().layout();
+        let mut seeded;
+        let mut rng = match question.choice {
+            Choice::Greedy => None,
             Choice::Sampled { seed } => {
-                let mut seeded = seed.map(Rng::seed_from_u64);
-                let rng = seeded.as_mut().unwrap_or(&mut self.rng);
-                logits.map(|row| categorical::sample(row, rng)).unzip()
+                seeded = seed.map(Rng::seed_from_u64);
+                Some(seeded.as_mut().unwrap_or(&mut self.rng))
             }
         };
+        let (rows, mut actions) =
+            (distributions.chunks_exact(distributions.len() / question.rows), Vec::new());
+        let log_probs = rows
+            .map(|row| distribution::choose(layout, row, rng.as_deref_mut(), &mut actions))
+            .collect();
         Answer {
             actions,
             log_probs,
@@ -149,7 +160,14 @@ impl Network {
     }
 }
 
-fn run(policy: &mut Policy, questions: &[&Question]) -> Outputs {
+fn refusal(error: &TchError) -> Status {
+    let text = runtime::without_backtrace(&error.to_string()).to_owned();
+    // TorchScript puts the module's source first, and the cause last.
+    let cause = text.trim_end().lines().last().unwrap_or_default();
+    Status::invalid_argument(format!("`network.encoder` fails on this observation: {cause}"))
+}
+
+fn run(policy: &mut Policy, questions: &[&Question]) -> Result<Outputs, TchError> {
     let rows = questions.iter().map(|question| question.rows).sum();
     let join =
         |leaf: usize| questions.iter().map(|q| &q.leaves[leaf][..]).collect::<Vec<_>>().concat();
@@ -162,16 +180,16 @@ fn run(policy: &mut Policy, questions: &[&Question]) -> Outputs {
         let leaves: Vec<_> = leaves.iter().map(|leaf| rows_of(leaf, rows, first, count)).collect();
         let state =
             host::upload(Tensor::from_slice(rows_of(&states, rows, first, count)), policy.device());
-        let step = policy.step_on_bytes(
-            &leaves,
-            &state.view(policy.state_shape(count)),
-            &vec![true; count],
-        );
-        outputs.logits.extend(host::to_vec::<f32>(&step.logits));
+        let step = policy.try_step(&Inputs {
+            observations: &policy.observations(&leaves, count),
+            state: &state.view(policy.state_shape(count)),
+            mask: &vec![true; count],
+        })?;
+        outputs.distributions.extend(host::to_vec::<f32>(&step.distribution));
         outputs.values.extend(host::to_vec::<f32>(&step.values));
         outputs.state.extend(host::to_vec::<f32>(&step.state));
     }
-    outputs
+    Ok(outputs)
 }
 
 /// `count` rows of an array that has `rows`.

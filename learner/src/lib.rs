@@ -8,6 +8,7 @@ mod clock;
 mod evaluations;
 pub mod fleet;
 mod notices;
+mod origin;
 mod run;
 mod serve;
 mod server;
@@ -15,6 +16,7 @@ mod session;
 mod summary;
 pub mod training;
 
+pub use origin::{read_ancestor, read_encoder};
 pub use run::{Options, run};
 pub use serve::{ServeOptions, serve};
 pub use server::{Access, TlsFiles};

@@ -6,9 +6,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use tch::Device;
-use troupe_common::config::{Config, DeviceChoice, PpoConfig};
+use troupe_common::config::{Config, DeviceChoice};
 use troupe_policy::runtime;
 use troupe_proto::v1::Saved;
 use troupe_query::{Board, Model};
@@ -16,6 +16,7 @@ use troupe_store::{Checkpoint, Counters, RunDir};
 
 use crate::clock::Clock;
 use crate::fleet::{Fleet, Start};
+use crate::origin;
 use crate::server::{Abort, Access, Action, Closing, Command, Hub, Server, Work};
 use crate::session::{Context, Session};
 use crate::summary::Summary;
@@ -55,10 +56,16 @@ pub fn run(
     // The lock comes before the port, as it is the better account of a command that is run twice.
     let run_dir = RunDir::open(&options.run_dir)?;
     let mut saved = run_dir.latest_checkpoint()?;
-    let mut counters = match &saved {
-        Some(saved) => resume(saved, config)?,
-        None => Counters { run: format!("{:016x}", getrandom::u64()?), ..Default::default() },
+    let mut config = config.clone();
+    let (mut counters, ancestor) = match &saved {
+        Some(saved) => (origin::resume(saved, &mut config)?, None),
+        None => {
+            origin::read_encoder(&mut config.network)?;
+            let run = format!("{:016x}", getrandom::u64()?);
+            (Counters { run, ..Default::default() }, origin::read_ancestor(&config)?)
+        }
     };
+    let config = &config;
     let listener = access.bind(&options.listen)?;
     let address = listener.local_addr()?;
 
@@ -107,46 +114,20 @@ pub fn run(
         }
     }
 
-    let context = Context { config, device, run_dir: &run_dir, hub: &hub, board: &board };
+    let context = Context {
+        config,
+        device,
+        run_dir: &run_dir,
+        hub: &hub,
+        board: &board,
+        ancestor: ancestor.as_ref(),
+    };
     let result = train(context, work, counters, saved, observe);
     let is_over = result.as_ref().is_ok_and(|(summary, was_told)| summary.finished || *was_told);
     hub.close(if is_over { Closing::Finished } else { Closing::Unfinished });
     run_dir.withdraw_address();
     server.stop();
     result.map(|(summary, _)| summary)
-}
-
-/// The counters to go on from, if the run may go on under `config`.
-fn resume(saved: &Checkpoint, config: &Config) -> Result<Counters> {
-    let changes = config.changes_since(&saved.config);
-    let refused: Vec<_> =
-        changes.iter().filter(|change| change.is_incompatible()).map(ToString::to_string).collect();
-    ensure!(
-        refused.is_empty(),
-        "a run cannot change its env or its network, and this would change {}. Nothing was \
-         overwritten; choose another `--run-dir` for a new run",
-        refused.join(", ")
-    );
-    if let Some(name) =
-        config.eval.scenes.iter().find(|name| saved.counters.by_scene.contains_key(*name))
-    {
-        bail!(
-            "`eval.scenes` holds out {name:?}, but this run has trained on it. Nothing was \
-             overwritten; choose another `--run-dir` for a new run"
-        );
-    }
-    changes.iter().for_each(|change| tracing::info!("changed {change}"));
-    let mut counters = saved.counters.clone();
-    schedule::rebudget(&saved.config, config, &mut counters);
-    let PpoConfig { learning_rate, final_learning_rate_scale, .. } = config.ppo;
-    let progress = schedule::progress(config, &counters);
-    let rate = schedule::anneal(learning_rate, final_learning_rate_scale, progress);
-    tracing::info!(
-        step = counters.step,
-        "resuming at step {}, where the schedule puts the learning rate at {rate:.2e}",
-        counters.step
-    );
-    Ok(counters)
 }
 
 /// Also tells whether a client stopped the run.

@@ -10,13 +10,14 @@ use tch::Device;
 use troupe_common::config::Config;
 use troupe_common::rollout::{Rollout, Score, Version, Weights};
 use troupe_common::scenes::Scene;
-use troupe_common::schema::Spaces;
+use troupe_common::spaces::Spaces;
 use troupe_query::{Board, Model};
 use troupe_store::{Checkpoint, Counters, Metrics, MetricsFile, RunDir, UpdateMetrics};
 
 use crate::evaluations::Evaluations;
 use crate::fleet::{Part, Tally};
 use crate::notices::Notices;
+use crate::origin;
 use crate::server::Hub;
 use crate::summary::Summary;
 use crate::training::{Report, Trainer, batch, schedule};
@@ -32,6 +33,8 @@ pub struct Context<'a> {
     pub run_dir: &'a RunDir,
     pub hub: &'a Hub,
     pub board: &'a Board,
+    /// For a new run that starts from another's weights.
+    pub ancestor: Option<&'a Checkpoint>,
 }
 
 impl Context<'_> {
@@ -82,6 +85,8 @@ impl<'a> Session<'a> {
         let mut trainer = Trainer::new(config, &spaces, device)?;
         if let Some(saved) = &saved {
             trainer.restore(&saved.arrays)?;
+        } else if let Some(ancestor) = context.ancestor {
+            origin::inherit(ancestor, &mut trainer, &mut counters)?;
         }
         run_dir.write_config(config)?;
         for scene in &scenes {
@@ -110,6 +115,10 @@ impl<'a> Session<'a> {
     pub fn train(&mut self, parts: &[Part<Arc<Rollout>>]) -> Result<()> {
         let Context { config, hub, board, .. } = self.context;
         let (began, batch) = (Instant::now(), batch::join(parts));
+        // Its version is that of its oldest rollout.
+        if batch.version.update < config.ppo.warm_up_updates() {
+            return self.warm_up(&batch, began);
+        }
         let lags = parts.iter().map(|part| {
             (self.counters.update - part.rollout.version.update) * part.envs.len() as u64
         });
@@ -127,12 +136,7 @@ impl<'a> Session<'a> {
             }
         }
 
-        let weights = self.post_weights();
-        // Under one lock, so that no rollout can come with a version that the fleet does not know.
-        let (_replaced, tally, actors) = hub.with_fleet(|fleet| {
-            fleet.handle_update(began.elapsed());
-            (hub.publish(weights), fleet.take_tally(), fleet.members().len())
-        });
+        let (tally, actors) = self.publish(began);
         let now = hub.seconds();
         self.counters.seconds = now;
         self.count_faults(tally, skipped_minibatches);
@@ -204,6 +208,32 @@ impl<'a> Session<'a> {
         let summary = hub
             .with_fleet(|fleet| Summary::new(config, &self.counters, self.latest.clone(), fleet));
         Summary { weights_sha256, best: self.evaluations.best.clone(), ..summary }
+    }
+
+    /// It counts as an update, which is how actors know when to stop acting at random.
+    fn warm_up(&mut self, batch: &Rollout, began: Instant) -> Result<()> {
+        self.counters.warm_up_steps += self.trainer.warm_up(batch) as u64;
+        self.counters.update += 1;
+        if self.saved_at.is_none() {
+            tracing::info!("warming up with random actions");
+            self.save(false)?;
+        }
+        let (tally, _) = self.publish(began);
+        self.count_faults(tally, 0);
+        self.counters.seconds = self.context.hub.seconds();
+        self.logged.seconds = self.counters.seconds;
+        Ok(())
+    }
+
+    /// Ends an update. Gives what has gone wrong since the last, and the number of actors.
+    fn publish(&self, began: Instant) -> (Tally, usize) {
+        let (hub, weights) = (self.context.hub, self.post_weights());
+        // Under one lock, so that no rollout can come with a version that the fleet does not know.
+        let (_replaced, tally, actors) = hub.with_fleet(|fleet| {
+            fleet.handle_update(began.elapsed());
+            (hub.publish(weights), fleet.take_tally(), fleet.members().len())
+        });
+        (tally, actors)
     }
 
     fn evaluate_if_due(&mut self, is_last: bool) -> Result<()> {

@@ -15,6 +15,8 @@ pub struct Summary {
     pub finished: bool,
     #[serde(flatten)]
     pub metrics: Metrics,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warm_up_steps: Option<u64>,
     /// Absent if the network was never built.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weights_sha256: Option<String>,
@@ -48,6 +50,7 @@ impl Summary {
         Self {
             finished: schedule::budget_is_spent(config, counters),
             metrics: Metrics::new(counters, latest),
+            warm_up_steps: Some(counters.warm_up_steps).filter(|&steps| steps > 0),
             weights_sha256: None,
             evaluation: counters.evaluation.clone(),
             best: None,

@@ -1,15 +1,10 @@
-//! The distribution over discrete actions.
+//! The distribution over the options of one choice.
 
 use rand::RngExt;
 use tch::{Kind, Tensor};
 
 use crate::Rng;
-
-/// What a loss needs to know of a distribution and the actions taken under it. Both are `[B]`.
-pub struct Likelihood {
-    pub log_probs: Tensor,
-    pub entropy: Tensor,
-}
+use crate::distribution::Likelihood;
 
 /// `logits` are `[B, K]`, `actions` int64 `[B]`.
 pub fn likelihood(logits: &Tensor, actions: &Tensor) -> Likelihood {
@@ -22,9 +17,6 @@ pub fn likelihood(logits: &Tensor, actions: &Tensor) -> Likelihood {
 }
 
 /// Draws an action from one row of logits, and gives its log-probability.
-///
-/// This runs on the host, where it is cheaper than libtorch's dispatch alone and where the
-/// generator is the actor's own.
 pub fn sample(logits: &[f32], rng: &mut Rng) -> (i64, f32) {
     let (weights, total) = weigh(logits);
     let mut remaining = rng.random::<f64>() * total;
@@ -43,11 +35,6 @@ pub fn sample(logits: &[f32], rng: &mut Rng) -> (i64, f32) {
 /// As [`sample`], but it takes the likeliest action.
 pub fn greedy(logits: &[f32]) -> (i64, f32) {
     (likeliest(logits) as i64, -weigh(logits).1.ln() as f32)
-}
-
-/// As [`greedy`], for `[B, K]`, in operations that can be exported.
-pub fn likeliest_actions(logits: &Tensor) -> Tensor {
-    logits.argmax(1, false)
 }
 
 /// The first of any that tie.

@@ -1,140 +1,148 @@
-//! From an observation's leaves to one vector of features.
+//! From a network's inputs to one vector of features.
 //!
-//! Each image has its own CNN. All other leaves are flattened, joined, and share one MLP.
+//! Each image has its own CNN, and a user's encoder takes the leaves that it is given. All other
+//! inputs are flattened, joined, and share one MLP.
 
-use std::cell::OnceCell;
-
-use tch::{Kind, Tensor};
+use tch::{Device, TchError, Tensor};
 use troupe_common::config::NetworkConfig;
-use troupe_common::schema::Schema;
-use troupe_common::space::Leaf;
+use troupe_common::feature::Function;
+use troupe_common::spaces::{Role, Spaces};
 
+use crate::NetworkError;
 use crate::cnn::{Cnn, Image};
-use crate::host::as_float;
+use crate::custom::CustomEncoder;
+use crate::flattened::Flattened;
 use crate::linear::{Linear, RELU_GAIN};
 use crate::parameters::{Layout, Parameters};
 use crate::scale::Scale;
 
-/// In standard deviations. A feature that was constant so far must not swamp the others.
-const OBSERVATION_CLIP: f64 = 10.0;
-
-enum Flattened {
-    Vector {
-        width: i64,
-        scale: Option<Scale>,
-    },
-    /// `choices` is made on first use, so that a trace holds it as a constant.
-    OneHot {
-        n: i64,
-        start: i64,
-        choices: OnceCell<Tensor>,
-    },
-}
-
-impl Flattened {
-    fn features(&self, parameters: &Parameters, leaf: &Tensor) -> Tensor {
-        match self {
-            Flattened::Vector { width, scale } => {
-                let raw = as_float(&leaf.reshape([-1, *width]));
-                match scale {
-                    Some(scale) => scale
-                        .normalize(parameters, &raw)
-                        .clamp_(-OBSERVATION_CLIP, OBSERVATION_CLIP),
-                    None => raw,
-                }
-            }
-            Flattened::OneHot { n, start, choices } => {
-                let choices = choices
-                    .get_or_init(|| Tensor::arange(*n, (Kind::Int64, leaf.device())) + *start);
-                as_float(&leaf.reshape([-1, 1]).eq_tensor(choices))
-            }
-        }
-    }
-}
-
-/// Each part carries the index of its leaf.
 pub struct Encoder {
-    flattened: Vec<(usize, Flattened)>,
+    observed: Vec<Flattened>,
+    /// What is fed back from the step before, and the input that says where there was none.
+    previous: Vec<Flattened>,
+    is_first: Option<usize>,
     mlp: Vec<Linear>,
+    /// With the places of their inputs.
     images: Vec<(usize, Cnn)>,
-}
-
-fn flat_width(leaf: &Leaf) -> usize {
-    match leaf {
-        Leaf::Box { shape, .. } => shape.iter().product(),
-        Leaf::Discrete { n, .. } => *n,
-    }
+    pub custom: Option<CustomEncoder>,
+    /// Of the features.
+    pub width: usize,
 }
 
 impl Encoder {
-    /// The width of the features, known before any layer is laid out.
-    pub fn features(config: &NetworkConfig, schema: &Schema) -> usize {
-        let leaves = schema.leaves().iter().map(|(_, leaf)| leaf);
-        let (images, others): (Vec<_>, Vec<_>) = leaves.partition(|leaf| Image::of(leaf).is_some());
-        let from_others = match config.mlp.last() {
-            Some(&width) if !others.is_empty() => width,
-            _ => others.into_iter().map(flat_width).sum(),
-        };
-        from_others + images.len() * config.cnn_features
-    }
-
-    pub fn new(layout: &mut Layout, config: &NetworkConfig, schema: &Schema) -> Self {
-        let (mut flattened, mut images, mut width) = (Vec::new(), Vec::new(), 0);
-        for (index, (path, leaf)) in schema.leaves().iter().enumerate() {
-            if let Some(image) = Image::of(leaf) {
-                images.push((
-                    index,
-                    Cnn::new(layout, &format!("cnn.{path}"), image, config.cnn_features),
-                ));
-                continue;
-            }
-            let part = match *leaf {
-                Leaf::Discrete { n, start } => {
-                    Flattened::OneHot { n: n as i64, start, choices: OnceCell::new() }
+    pub fn new(
+        layout: &mut Layout,
+        config: &NetworkConfig,
+        spaces: &Spaces,
+        device: Device,
+    ) -> Result<Self, NetworkError> {
+        let custom = config
+            .encoder
+            .as_ref()
+            .map(|_| CustomEncoder::new(layout, config, spaces, device))
+            .transpose()?;
+        let (mut observed, mut previous, mut images) = (Vec::new(), Vec::new(), Vec::new());
+        for (input, ((path, leaf), role)) in
+            spaces.observation().leaves().iter().zip(spaces.roles()).enumerate()
+        {
+            let unfit =
+                |problem: String| NetworkError::Unfit(format!("`{path}` is {leaf}, but {problem}"));
+            let is_taken = custom.as_ref().is_some_and(|custom| custom.inputs.contains(&input));
+            let image = match role {
+                Role::Mask | Role::IsFirst => continue,
+                Role::Observed(None) if is_taken => continue,
+                Role::Observed(None) => Image::guess(leaf),
+                _ if is_taken => {
+                    return Err(unfit(
+                        "`network.encoder` and `network.features` cannot both take it".into(),
+                    ));
                 }
-                Leaf::Box { .. } => Flattened::Vector {
-                    width: flat_width(leaf) as i64,
-                    scale: (config.normalize_observations)
-                        .then(|| Scale::new(layout, path, flat_width(leaf))),
-                },
+                Role::Observed(Some((Function::Image {}, _))) => Some(
+                    Image::of(leaf)
+                        .ok_or_else(|| unfit("an image is a Box of two to four axes".into()))?,
+                ),
+                _ => None,
             };
-            flattened.push((index, part));
-            width += flat_width(leaf);
+            if let Some(image) = image {
+                let cnn = Cnn::new(
+                    layout,
+                    &format!("cnn.{path}"),
+                    image,
+                    config.cnn,
+                    config.cnn_features,
+                );
+                images.push((
+                    input,
+                    cnn.map_err(|side| unfit(format!("this `network.cnn` needs sides of {side}")))?,
+                ));
+            } else {
+                let part =
+                    Flattened::new(layout, spaces, input, config.normalize_observations, device);
+                if matches!(role, Role::Observed(_)) { &mut observed } else { &mut previous }
+                    .push(part);
+            }
         }
+
+        let mut width = observed.iter().chain(&previous).map(|part| part.width).sum();
         let mut mlp = Vec::new();
-        if !flattened.is_empty() {
+        if width > 0 {
             for (index, &outputs) in config.mlp.iter().enumerate() {
                 mlp.push(Linear::new(layout, &format!("mlp.{index}"), width, outputs, RELU_GAIN));
                 width = outputs;
             }
         }
-        Self { flattened, mlp, images }
+        width +=
+            images.len() * config.cnn_features + custom.as_ref().map_or(0, |custom| custom.width);
+        let is_first = spaces.place_of(&Role::IsFirst);
+        Ok(Self { observed, previous, is_first, mlp, images, custom, width })
     }
 
-    /// `leaves` are `[B, ..leaf shape]` in their own dtypes. Gives `[B, features]`.
-    pub fn forward(&self, parameters: &Parameters, leaves: &[Tensor]) -> Tensor {
-        let mut features = Vec::new();
-        if !self.flattened.is_empty() {
-            let parts =
-                self.flattened.iter().map(|(leaf, part)| part.features(parameters, &leaves[*leaf]));
-            let through = |input: Tensor, layer: &Linear| layer.forward(parameters, &input).relu_();
-            features.push(self.mlp.iter().fold(join(parts.collect()), through));
+    /// `inputs` are `[B, ..leaf shape]` in their own dtypes. Gives `[B, width]`. Only a user's encoder
+    /// can fail.
+    pub fn forward(&self, parameters: &Parameters, inputs: &[Tensor]) -> Result<Tensor, TchError> {
+        let flatten = |part: &Flattened| part.forward(parameters, &inputs[part.input]);
+        let mut parts: Vec<_> = self.observed.iter().map(flatten).collect();
+        if let Some(is_first) = self.is_first {
+            let previous = join(self.previous.iter().map(flatten).collect());
+            parts.push(previous.masked_fill(&inputs[is_first].unsqueeze(1), 0.0));
         }
-        features
-            .extend(self.images.iter().map(|(leaf, cnn)| cnn.forward(parameters, &leaves[*leaf])));
-        join(features)
+        let mut features = Vec::new();
+        if !parts.is_empty() {
+            let through = |input: Tensor, layer: &Linear| layer.forward(parameters, &input).relu_();
+            features.push(self.mlp.iter().fold(join(parts), through));
+        }
+        features.extend(
+            self.images.iter().map(|(input, cnn)| cnn.forward(parameters, &inputs[*input])),
+        );
+        features.extend(
+            self.custom.as_ref().map(|custom| custom.forward(parameters, inputs)).transpose()?,
+        );
+        Ok(join(features))
     }
 
-    /// The normalised leaves, by index.
+    /// The normalised inputs, by their places.
     pub fn scales(&self) -> impl Iterator<Item = (usize, &Scale)> {
-        self.flattened.iter().filter_map(|(leaf, part)| match part {
-            Flattened::Vector { scale, .. } => Some((*leaf, scale.as_ref()?)),
-            Flattened::OneHot { .. } => None,
-        })
+        self.observed.iter().filter_map(|part| Some((part.input, part.scale()?)))
+    }
+
+    pub fn takes_as_it_is(&self, input: usize) -> bool {
+        self.observed.iter().any(|part| part.input == input && part.is_plain())
+    }
+
+    /// How an input is read, if it is.
+    pub fn describe(&self, input: usize) -> Option<String> {
+        let flat = self.observed.iter().chain(&self.previous).find(|part| part.input == input);
+        let image = self.images.iter().find(|(place, _)| *place == input);
+        let custom = self.custom.as_ref().filter(|custom| custom.inputs.contains(&input));
+        (flat.map(|part| format!("{} ({})", part.description, part.width)))
+            .or(image.map(|(_, cnn)| {
+                format!("an image, by the {:?} CNN", cnn.kind).to_lowercase().replace("cnn", "CNN")
+            }))
+            .or(custom.map(|_| "`network.encoder`'s argument".to_owned()))
     }
 }
 
 /// `cat` would copy even a lone part.
-fn join(mut parts: Vec<Tensor>) -> Tensor {
+pub fn join(mut parts: Vec<Tensor>) -> Tensor {
     if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(&parts, 1) }
 }

@@ -81,8 +81,12 @@ pub fn indices(rows: &[usize], device: Device) -> Tensor {
 }
 
 /// Unlike `to_kind`, this names no device, so a trace of it runs on any.
+pub(crate) fn as_kind(tensor: &Tensor, kind: Kind) -> Tensor {
+    tensor.to_dtype(kind, false, false)
+}
+
 pub(crate) fn as_float(tensor: &Tensor) -> Tensor {
-    tensor.to_dtype(Kind::Float, false, false)
+    as_kind(tensor, Kind::Float)
 }
 
 /// A shape in libtorch's integers.
@@ -107,4 +111,11 @@ fn float_pointer(tensor: &Tensor) -> *mut f32 {
     assert!(tensor.kind() == Kind::Float && tensor.device() == Device::Cpu);
     assert!(tensor.is_contiguous() && tensor.numel() > 0);
     tensor.data_ptr().cast()
+}
+
+/// `rows` of a value that the leaf may hold.
+pub fn blank_tensor(leaf: &Leaf, rows: usize) -> Tensor {
+    let mut data = vec![0; leaf.bytes()];
+    leaf.blank(&mut data);
+    leaf_tensor(leaf, &data.repeat(rows), &[rows])
 }

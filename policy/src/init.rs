@@ -1,14 +1,17 @@
 //! How parameters start.
 
+use std::sync::Arc;
+
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use tch::Tensor;
 
 use crate::Rng;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Init {
     Constant(f64),
+    Given(Arc<[f32]>),
     /// Of the whole matrix `[shape[0], the rest]` (Saxe et al. 2014).
     Orthogonal {
         gain: f64,
@@ -17,8 +20,9 @@ pub enum Init {
 
 impl Init {
     /// Draws from `rng` and not from libtorch's generator, which is global.
-    pub fn sample(self, shape: &[i64], rng: &mut Rng) -> Tensor {
-        match self {
+    pub fn sample(&self, shape: &[i64], rng: &mut Rng) -> Tensor {
+        match *self {
+            Init::Given(ref values) => Tensor::from_slice(values).reshape(shape),
             Init::Constant(value) => Tensor::full(shape, value, tch::kind::FLOAT_CPU),
             Init::Orthogonal { gain } => {
                 let (rows, columns) = (shape[0], shape[1..].iter().product::<i64>());

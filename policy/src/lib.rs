@@ -2,7 +2,12 @@
 
 pub mod categorical;
 mod cnn;
+mod custom;
+pub mod distribution;
 mod encoder;
+pub mod features;
+mod flattened;
+mod head;
 pub mod host;
 mod init;
 mod linear;
@@ -13,7 +18,8 @@ pub mod recurrent;
 pub mod runtime;
 mod scale;
 
-pub use policy::{Inputs, Policy, Step, TooLarge, Unroll};
+pub use custom::CustomEncoder;
+pub use policy::{Inputs, NetworkError, Policy, Step, Unroll};
 pub use scale::Scale;
 
 /// Its stream is the same on every platform and in every release, and its state can be saved.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 
 use bytes::Bytes;
+use itertools::Itertools;
 use tch::{Device, Kind, Tensor};
 use troupe_common::space::{Array, DType};
 
@@ -30,10 +31,10 @@ pub struct Entry {
 impl Entry {
     /// This entry's part of `flat`: the values, the gradients, or any buffer laid out like them.
     pub fn view(&self, flat: &Tensor) -> Tensor {
-        flat.narrow(0, self.offset, self.len()).view(&self.shape[..])
+        flat.narrow(0, self.offset, self.size()).view(&self.shape[..])
     }
 
-    fn len(&self) -> i64 {
+    pub fn size(&self) -> i64 {
         self.shape.iter().product()
     }
 }
@@ -62,18 +63,20 @@ impl Layout {
 
     /// How many numbers the buffer will hold.
     pub(crate) fn size(&self) -> i64 {
-        self.entries.iter().map(Entry::len).sum()
+        self.entries.iter().map(Entry::size).sum()
     }
 
-    /// All zeros: trained entries in the order of their adding, then the statistics.
+    /// All zeros: trained entries, and then the statistics.
     pub fn allocate(mut self, device: Device) -> Parameters {
-        let (trained, statistics): (Vec<_>, Vec<_>) =
+        let (mut trained, statistics): (Vec<_>, Vec<_>) =
             self.entries.iter_mut().partition(|entry| entry.is_trained);
-        let trained_len = trained.iter().map(|entry| entry.len()).sum();
+        // cuDNN uses recurrent weights in place only from the start of a buffer.
+        trained.sort_by_key(|entry| !entry.name.starts_with("rnn."));
+        let trained_len = trained.iter().map(|entry| entry.size()).sum();
         let mut end = 0;
         for entry in trained.into_iter().chain(statistics) {
             entry.offset = end;
-            end += entry.len();
+            end += entry.size();
         }
         let flat = Tensor::zeros([end], (Kind::Float, device));
         Parameters {
@@ -98,9 +101,15 @@ pub struct Parameters {
 
 impl Parameters {
     pub fn initialize(&self, rng: &mut Rng) {
-        for entry in &self.entries {
+        for entry in self.entries.iter().sorted_by_key(|entry| entry.offset) {
             entry.view(&self.flat).copy_(&entry.init.sample(&entry.shape, rng));
         }
+    }
+
+    /// Makes `tensor`, which a module holds, this slot's view of the buffer.
+    pub(crate) fn adopt(&mut self, slot: Slot, mut tensor: Tensor) {
+        tensor.set_data(&self.tensors[slot.0]);
+        self.tensors[slot.0] = tensor;
     }
 
     /// Names the parts of a copy of the flat buffer.
@@ -109,7 +118,7 @@ impl Parameters {
         let array = |entry: &Entry| Array {
             dtype: DType::Float32,
             shape: entry.shape.iter().map(|&size| size as usize).collect(),
-            data: flat.slice(byte(entry.offset)..byte(entry.offset + entry.len())),
+            data: flat.slice(byte(entry.offset)..byte(entry.offset + entry.size())),
         };
         self.entries.iter().map(|entry| (entry.name.clone(), array(entry))).collect()
     }

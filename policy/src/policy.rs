@@ -1,10 +1,13 @@
 //! The whole network: encoder, recurrent core, and a head each for actions and values.
 
-use tch::{Device, Tensor};
+use tch::{Device, TchError, Tensor};
 use troupe_common::config::{Memory, NetworkConfig};
-use troupe_common::schema::{Schema, Spaces};
+use troupe_common::schema::SchemaError;
+use troupe_common::spaces::Spaces;
 
+use crate::custom::CustomEncoder;
 use crate::encoder::Encoder;
+use crate::head::ActionHead;
 use crate::host;
 use crate::linear::Linear;
 use crate::parameters::{Layout, Parameters};
@@ -13,21 +16,25 @@ use crate::scale::Scale;
 
 /// 4 GiB of weights; training needs four times that.
 const MAX_PARAMETERS: i64 = 1 << 30;
-/// Small, so that the first policy is close to uniform.
-const ACTION_GAIN: f64 = 0.01;
 /// The first values are zero, so that the first returns hold nothing but the env's own rewards.
 const VALUE_GAIN: f64 = 0.0;
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "the network would have {0} parameters, and the limit is {MAX_PARAMETERS}: shrink the \
-     `network` table or the observations"
-)]
-pub struct TooLarge(i64);
+pub enum NetworkError {
+    #[error(
+        "the network would have {0} parameters, and the limit is {MAX_PARAMETERS}: shrink the \
+         `network` table or the observations"
+    )]
+    TooLarge(i64),
+    #[error("{0}")]
+    Unfit(String),
+    #[error(transparent)]
+    Schema(#[from] SchemaError),
+}
 
 /// T steps of N envs. Rows are time-major: row `t * N + n`.
 pub struct Inputs<'a> {
-    /// `[T * N, ..leaf shape]` for each leaf, raw and in its own dtype, on the policy's device.
+    /// `[T * N, ..leaf shape]` for each input, raw and in its own dtype, on the policy's device.
     pub observations: &'a [Tensor],
     /// `[N, S, H]`, before the first step.
     pub state: &'a Tensor,
@@ -37,8 +44,8 @@ pub struct Inputs<'a> {
 
 /// What acting needs.
 pub struct Step {
-    /// `[T * N, actions]`
-    pub logits: Tensor,
+    /// `[T * N, P]`: the parameters of the [distribution](crate::distribution).
+    pub distribution: Tensor,
     /// `[T * N]`, in units of reward.
     pub values: Tensor,
     /// `[N, S, H]`, after the last step.
@@ -47,8 +54,8 @@ pub struct Step {
 
 /// What training needs.
 pub struct Unroll<'a> {
-    /// `[T * N, actions]`
-    pub logits: Tensor,
+    /// `[T * N, P]`: the parameters of the [distribution](crate::distribution).
+    pub distribution: Tensor,
     /// `[T * N]`, in the units of [`Policy::value_scale`].
     pub normalized_values: Tensor,
     core: Option<Pass<'a>>,
@@ -69,40 +76,43 @@ pub struct Policy {
     parameters: Parameters,
     encoder: Encoder,
     core: Option<Recurrent>,
-    action_head: Linear,
+    action_head: ActionHead,
     value_head: Linear,
     value_scale: Scale,
-    observation: Schema,
+    spaces: Spaces,
     /// S and H.
     state_shape: [i64; 2],
 }
 
 impl Policy {
-    /// The weights are all zero until they are initialised or loaded.
-    pub fn new(config: &NetworkConfig, spaces: &Spaces, device: Device) -> Result<Self, TooLarge> {
+    /// The weights are all zero until they are initialised or loaded. `spaces` are
+    /// [for this network](Spaces::for_network).
+    pub fn new(
+        config: &NetworkConfig,
+        spaces: &Spaces,
+        device: Device,
+    ) -> Result<Self, NetworkError> {
         let mut layout = Layout::default();
-        let features = Encoder::features(config, spaces.observation());
+        let encoder = Encoder::new(&mut layout, config, spaces, device)?;
         let cell = match config.memory {
             Memory::Gru => Some(Cell::Gru),
             Memory::Lstm => Some(Cell::Lstm),
             Memory::None => None,
         };
-        // The core comes first, as cuDNN uses weights in place only from the start of a buffer.
         let core = cell.map(|cell| {
             let shape =
-                Shape { cell, inputs: features, hidden: config.hidden, layers: config.layers };
+                Shape { cell, inputs: encoder.width, hidden: config.hidden, layers: config.layers };
             Recurrent::new(&mut layout, shape, Path::fastest_on(device))
         });
-        let encoder = Encoder::new(&mut layout, config, spaces.observation());
-        let width = if core.is_some() { config.hidden } else { features };
-        let action_head =
-            Linear::new(&mut layout, "action_head", width, spaces.action_count(), ACTION_GAIN);
+        let width = if core.is_some() { config.hidden } else { encoder.width };
+        let action_head = ActionHead::new(&mut layout, width, spaces, config.initial_std);
         let value_head = Linear::new(&mut layout, "value_head", width, 1, VALUE_GAIN);
         let value_scale = Scale::new(&mut layout, "return", 1);
         if layout.size() > MAX_PARAMETERS {
-            return Err(TooLarge(layout.size()));
+            return Err(NetworkError::TooLarge(layout.size()));
         }
-        let parameters = layout.allocate(device);
+        let mut parameters = layout.allocate(device);
+        encoder.custom.iter().for_each(|custom| custom.attach(&mut parameters));
         Ok(Self {
             parameters,
             encoder,
@@ -110,13 +120,13 @@ impl Policy {
             action_head,
             value_head,
             value_scale,
-            observation: spaces.observation().clone(),
+            spaces: spaces.clone(),
             state_shape: [config.state_rows() as i64, config.hidden as i64],
         })
     }
 
     /// For export: it takes one step at a time on the CPU, and a caller resets it by zeroing the state.
-    pub fn traceable(config: &NetworkConfig, spaces: &Spaces) -> Result<Self, TooLarge> {
+    pub fn traceable(config: &NetworkConfig, spaces: &Spaces) -> Result<Self, NetworkError> {
         let mut policy = Self::new(config, spaces, Device::Cpu)?;
         policy.parameters.is_traced = true;
         Ok(policy)
@@ -133,10 +143,29 @@ impl Policy {
 
     /// The tensors of [`Inputs::observations`], from `rows` observations' bytes in each leaf.
     pub fn observations(&self, leaves: &[impl AsRef<[u8]>], rows: usize) -> Vec<Tensor> {
-        (self.observation.leaves().iter().zip(leaves))
+        (self.spaces.observation().leaves().iter().zip(leaves))
             .map(|((_, leaf), data)| host::leaf_tensor(leaf, data.as_ref(), &[rows]))
             .map(|tensor| host::upload(tensor, self.device()))
             .collect()
+    }
+
+    pub fn spaces(&self) -> &Spaces {
+        &self.spaces
+    }
+
+    /// A traceable policy does not run it, but takes its result as one more input.
+    pub fn custom_encoder(&self) -> Option<&CustomEncoder> {
+        self.encoder.custom.as_ref()
+    }
+
+    /// Whether an input's numbers reach the first layer unscaled.
+    pub fn takes_as_it_is(&self, input: usize) -> bool {
+        self.encoder.takes_as_it_is(input)
+    }
+
+    /// How an input is read, in words, if it is.
+    pub fn describe(&self, input: usize) -> Option<String> {
+        self.encoder.describe(input)
     }
 
     pub fn parameters(&self) -> &Parameters {
@@ -154,11 +183,16 @@ impl Policy {
 
     /// Runs the network without recording gradients.
     pub fn step(&mut self, inputs: &Inputs) -> Step {
+        self.try_step(inputs).unwrap()
+    }
+
+    /// For inputs that no env gave, which a user's encoder may refuse.
+    pub fn try_step(&mut self, inputs: &Inputs) -> Result<Step, TchError> {
         let _no_grad = tch::no_grad_guard();
-        let Unroll { logits, normalized_values, core } = self.unroll(inputs);
+        let Unroll { distribution, normalized_values, core } = self.try_unroll(inputs)?;
         let state = core.map_or_else(|| inputs.state.shallow_clone(), |pass| pass.state);
         let values = self.value_scale.denormalize(&self.parameters, &normalized_values);
-        Step { logits, values, state }
+        Ok(Step { distribution, values, state })
     }
 
     /// As [`Self::step`], for one step of `mask.len()` envs, from the bytes of each leaf.
@@ -173,15 +207,19 @@ impl Policy {
     }
 
     pub fn unroll(&mut self, inputs: &Inputs) -> Unroll<'_> {
+        self.try_unroll(inputs).unwrap()
+    }
+
+    fn try_unroll(&mut self, inputs: &Inputs) -> Result<Unroll<'_>, TchError> {
         let parameters = &self.parameters;
-        let features = self.encoder.forward(parameters, inputs.observations);
+        let features = self.encoder.forward(parameters, inputs.observations)?;
         let core = (self.core.as_mut())
             .map(|core| core.forward(parameters, &features, inputs.state, inputs.mask));
         let summary = core.as_ref().map_or(&features, |pass| &pass.output);
-        Unroll {
-            logits: self.action_head.forward(parameters, summary),
+        Ok(Unroll {
+            distribution: self.action_head.forward(parameters, summary, inputs.observations),
             normalized_values: self.value_head.forward(parameters, summary).view([-1]),
             core,
-        }
+        })
     }
 }

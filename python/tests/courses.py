@@ -201,3 +201,83 @@ class Stuck(Endless):
             Path("stuck").touch()
             time.sleep(600)
         return super().step(action)
+
+
+class Anything(Course):
+    """Has the actions of `ACTIONS[kind]`, and refuses any that is outside them or masked."""
+
+    ACTIONS = {
+        "discrete": spaces.Discrete(4, start=-1),
+        "multi-discrete": spaces.MultiDiscrete([[2, 3], [3, 3]], start=[[1, 0], [0, -2]]),
+        "multi-binary": spaces.MultiBinary(3),
+        "continuous": spaces.Box(np.array([0, -np.inf]), np.array([9, np.inf]), dtype=np.float64),
+        "mixed": spaces.Dict(
+            move=spaces.Box(1, 2, (2,)),
+            tools=spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(2)]),
+        ),
+    }
+    observation_space = spaces.Dict(
+        cue=spaces.MultiDiscrete([2, 31], start=[1, 0]),
+        flags=spaces.MultiBinary(3),
+        grid=spaces.Box(0, 9, (3, 3, 2), np.uint8),
+        count=spaces.Box(0, 30, (2,), np.int32),
+        small=spaces.Box(-1, 1, (2,), np.float16),
+        note=spaces.Text(5),
+    )
+
+    def __init__(self, kind):
+        super().__init__()
+        self.action_space = self.ACTIONS[kind]
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        _, _, *rest = super().step(1)
+        reward = float(np.tanh(spaces.flatten(self.action_space, action)[0])) * (self.cue - 1.4)
+        return self.observe(), reward, *rest
+
+    def observe(self):
+        super().observe()
+        return {
+            "cue": np.array([self.cue, self.steps]),
+            "flags": self.np_random.integers(0, 2, 3, np.int8),
+            "grid": self.np_random.integers(0, 10, (3, 3, 2), np.uint8),
+            "count": np.array([self.steps, self.length], np.int32),
+            "small": self.np_random.uniform(-1, 1, 2).astype(np.float16),
+            "note": "hello",
+        }
+
+
+class Tempting(Course):
+    """Each step masks other actions, and would pay well for them."""
+
+    action_space = spaces.Discrete(5)
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], self.deal()
+
+    def step(self, action):
+        assert self.allowed[action], "a masked action was taken"
+        observation, _, *ends, _ = super().step(action)
+        return observation, float(action), *ends, self.deal()
+
+    def deal(self):
+        self.allowed = self.np_random.permutation([1, 1, 0, 0, 0]).astype(np.int8)
+        return {"action_mask": self.allowed}
+
+
+class Tiles(Course):
+    """For the encoder in examples/own."""
+
+    observation_space = spaces.Box(0, 255, (56, 56, 3), np.uint8)
+
+    def observe(self):
+        super().observe()
+        return self.np_random.integers(0, 128, (56, 56, 3), np.uint8) * np.uint8(self.cue)
+
+
+class Paused(Course):
+    def step(self, action):
+        if self.steps == 0 and not hasattr(self, "secret"):
+            self.secret = 6 * 7
+            breakpoint()
+        return super().step(action)

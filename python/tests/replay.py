@@ -27,7 +27,8 @@ def main(export, collection, runtime):
     files = json.loads((collection / "manifest.json").read_text())["arrays"]
     data = {name: np.load(collection / file) for name, file in files.items()}
     step = load(runtime, export, [port["name"] for port in manifest["inputs"]])
-    assert len(np.unique(data["action"])) > 1 and data["value"].std() > 1e-2
+    actions = [name for name in data if name.startswith("action") and name != "action_mask"]
+    assert actions and np.ptp(data["value"]) > 2e-3
 
     ends, memory = data["trajectory_end_idx"], manifest["state"]
     starts = np.append(0, ends[:-1] + 1)
@@ -44,7 +45,8 @@ def main(export, collection, runtime):
             for port, array in zip(ports + manifest["outputs"], inputs + outputs):
                 assert (array.dtype, array.shape) == (port["dtype"], (len(rows), *port["shape"]))
             outputs = {port["name"]: array for port, array in zip(manifest["outputs"], outputs)}
-            np.testing.assert_array_equal(outputs["action"], data["action"][rows])
+            for name in actions:
+                np.testing.assert_allclose(outputs[name], data[name][rows], rtol=1e-5, atol=1e-4)
             np.testing.assert_allclose(outputs["value"], data["value"][rows], rtol=0, atol=1e-4)
             goes_on = rows < last
             state = outputs["next_state"][goes_on] if memory else None

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import shutil
 import socket
 import subprocess
@@ -14,6 +15,9 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BINARIES = ROOT / "target/release"
 _PORTS = iter(random.sample(range(10_000, 20_000), 10_000))
+OWN = ROOT / "examples/own"
+MARKET = OWN / "market.toml"
+SHORT_TILES = ["env.factory=courses:Tiles", "steps=1024", "ppo.epochs=2", "network.cnn_features=16"]
 # Between them they have every layer, dtype and normaliser.
 EXPORTED = {
     "vector": [
@@ -29,6 +33,21 @@ EXPORTED = {
         "ppo.learning_rate=5e-4",
     ],
     "no memory": ["env.factory=courses:Course", "network.memory=none"],
+    "mixed actions": [
+        "env.factory=courses:Anything",
+        "env.kwargs.kind=mixed",
+        "network.previous_action=true",
+        "network.previous_reward=true",
+        "network.features=[{ path = 'observation.count', function = 'sqrt_one_hot', max = 30 }]",
+    ],
+    "features and masks": [
+        f"env.path={OWN}",
+        "env.factory=market:Market",
+        "network.features=" + re.search(r"(?s)features = (.*?\n])", MARKET.read_text())[1],
+    ],
+    "impala": [*SHORT_TILES, "network.cnn=impala"],
+    "resnet": [*SHORT_TILES, "network.cnn=resnet18"],
+    "own encoder": [*SHORT_TILES, f"network.encoder={OWN / 'encoder.pt'}"],
 }
 
 

@@ -25,3 +25,16 @@ class KeepIndices(gymnasium.ObservationWrapper):
 
     def observation(self, observation: NDArray[Any]) -> NDArray[Any]:
         return observation[self._indices]
+
+
+class FirstActions(gymnasium.Wrapper):
+    """Offers only the first `count` of a Discrete's actions, where the rest do nothing useful."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], count: int) -> None:
+        super().__init__(env)
+        space = env.action_space
+        if not isinstance(space, gymnasium.spaces.Discrete) or count > space.n:
+            raise TypeError(
+                f"FirstActions needs a Discrete of {count} or more actions, not {space}"
+            )
+        self.action_space = gymnasium.spaces.Discrete(count, start=space.start)

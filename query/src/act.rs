@@ -9,16 +9,15 @@ use tonic::{Response, Status};
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::Config;
 use troupe_common::rollout::Version;
-use troupe_common::schema::{SchemaError, Spaces};
+use troupe_common::schema::SchemaError;
 use troupe_common::space::{Array, DType, Leaf};
+use troupe_common::spaces::Spaces;
 use troupe_common::wire::{WireError, decode_array, encode_array, label};
 use troupe_proto::v1::{ActRequest, ActResponse};
 
 use crate::admission::{Budget, MAX_CALL_BYTES, overloaded};
 
 const MAX_WAITING_CALLS: usize = 256;
-/// An action, its log-probability and a value.
-const ANSWER_ROW_BYTES: usize = 16;
 pub(crate) const STATE: &str = "state";
 
 /// A call that fits the policy.
@@ -40,8 +39,8 @@ pub enum Choice {
 #[derive(Default)]
 pub struct Answer {
     pub version: Version,
-    /// Counted from zero.
-    pub actions: Vec<i64>,
+    /// `[rows, A]`, raw.
+    pub actions: Vec<f32>,
     pub log_probs: Vec<f32>,
     pub values: Vec<f32>,
     pub state: Vec<f32>,
@@ -79,7 +78,9 @@ impl Queue {
         let question = check(request, spaces, config)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let rows = question.rows;
-        let answer_bytes = size_of_val(&question.state[..]) + rows * ANSWER_ROW_BYTES;
+        // An action, its log-probability and a value.
+        let row_bytes = (spaces.layout().width() + 1) * size_of::<f64>();
+        let answer_bytes = size_of_val(&question.state[..]) + rows * row_bytes;
         let room = self.budget.take(if in_numbers { 2 * answer_bytes } else { answer_bytes })?;
         let Answer { version, actions, log_probs, values, state } = match (self.shortcut)(&question)
         {
@@ -91,19 +92,19 @@ impl Queue {
                 "`observation` or `state` holds values so large that the network overflows",
             ));
         }
-        let (path, _) = &spaces.action().leaves()[0];
-        let actions = actions.into_iter().map(|index| index + spaces.first_action()).collect();
-        let actions =
-            encode_array(DType::Int64, &[rows], actions, in_numbers.then_some(|a| a as f64));
-        let [layers, hidden] = state_shape(config);
-        let state = encode_array(
-            DType::Float32,
-            &[rows, layers, hidden],
-            state,
-            in_numbers.then_some(f64::from),
-        );
+        let array = |dtype, shape: &[usize], data: Vec<u8>| {
+            encode_array(
+                Array { dtype, shape: [&[rows], shape].concat(), data: data.into() },
+                in_numbers,
+            )
+        };
+        let leaves = spaces.action().leaves().iter().zip(spaces.layout().for_env(&actions));
+        let state =
+            array(DType::Float32, &state_shape(config), bytemuck::pod_collect_to_vec(&state));
         let mut response = Response::new(ActResponse {
-            actions: [(path.clone(), actions)].into(),
+            actions: leaves
+                .map(|((path, leaf), data)| (path.clone(), array(leaf.dtype(), leaf.shape(), data)))
+                .collect(),
             values,
             log_probs,
             state: Some(state),
@@ -131,7 +132,9 @@ pub fn state_shape(config: &Config) -> [usize; 2] {
 
 fn row_bytes(spaces: &Spaces, config: &Config) -> usize {
     let leaves = spaces.observation().leaves().iter().map(|(_, leaf)| leaf.bytes());
-    leaves.sum::<usize>() + state_shape(config).iter().product::<usize>() * size_of::<f32>()
+    leaves.sum::<usize>()
+        + spaces.layout().width() * size_of::<f64>()
+        + state_shape(config).iter().product::<usize>() * size_of::<f32>()
 }
 
 fn check(request: ActRequest, spaces: &Spaces, config: &Config) -> Result<Question, WireError> {
@@ -160,8 +163,8 @@ fn check(request: ActRequest, spaces: &Spaces, config: &Config) -> Result<Questi
         let problem = format!("`{first_path}` has {rows} rows, and a call may have 1 to {most}");
         return Err(WireError::Invalid(problem));
     }
-    for ((path, leaf), data) in schema.leaves().iter().zip(&leaves) {
-        check_values(path, leaf, data)?;
+    for (input, ((path, leaf), data)) in schema.leaves().iter().zip(&leaves).enumerate() {
+        check_values(path, leaf, spaces.find_invalid(input, data))?;
     }
 
     let shape = [&[rows], &state_shape(config)[..]].concat();
@@ -180,15 +183,15 @@ fn check_state(state: Array, shape: Vec<usize>) -> Result<Vec<f32>, WireError> {
         let expected = format!("float32 {shape:?}");
         return Err(SchemaError::Mismatch { path: STATE.to_owned(), found, expected }.into());
     }
-    check_values(
-        STATE,
-        &Leaf::Box { dtype: state.dtype, shape, low: None, high: None },
-        &state.data,
-    )?;
+    let leaf = Leaf::Box { dtype: state.dtype, shape, low: None, high: None };
+    check_values(STATE, &leaf, leaf.find_invalid(&state.data))?;
     Ok(bytemuck::pod_collect_to_vec(&state.data))
 }
 
-fn check_values(path: &str, leaf: &Leaf, data: &[u8]) -> Result<(), WireError> {
-    let Some(value) = leaf.find_invalid(data) else { return Ok(()) };
-    Err(WireError::Invalid(format!("`{path}` holds {value}, which is no usable value of {leaf}")))
+fn check_values(path: &str, leaf: &Leaf, invalid: Option<String>) -> Result<(), WireError> {
+    let Some(value) = invalid else { return Ok(()) };
+    Err(WireError::Invalid(format!(
+        "`{path}` holds {}, which is no usable value of {leaf}",
+        value.trim_end_matches(',')
+    )))
 }

@@ -7,8 +7,8 @@ use tokio::sync::broadcast;
 use troupe_common::config::Config;
 use troupe_common::rollout::Version;
 use troupe_common::scenes::Scene;
-use troupe_common::schema::Spaces;
 use troupe_common::space::Array;
+use troupe_common::spaces::Spaces;
 use troupe_store::{Checkpoint, Counters, Metrics, SceneResults};
 
 use crate::survey::{State, Survey};

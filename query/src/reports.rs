@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use troupe_common::schema::Schema;
 use troupe_common::space::{Array, DType};
-use troupe_common::wire::encode_space;
+use troupe_common::wire::{encode_space, wide};
 use troupe_proto::WEIGHTS_CHUNK_BYTES;
 use troupe_proto::v1::{self as proto};
 use troupe_store::Metrics;
@@ -139,8 +139,4 @@ pub fn weights_chunks(model: &Model) -> impl Iterator<Item = proto::WeightsChunk
             data: data.slice(start..data.len().min(start + WEIGHTS_CHUNK_BYTES)),
         })
     })
-}
-
-fn wide(shape: &[usize]) -> Vec<u64> {
-    shape.iter().map(|&size| size as u64).collect()
 }

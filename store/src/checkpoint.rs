@@ -10,14 +10,16 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 use troupe_common::config::Config;
 use troupe_common::scenes::Scene;
-use troupe_common::schema::Spaces;
 use troupe_common::space::{Array, DType};
+use troupe_common::spaces::Spaces;
 use troupe_common::wire::Fingerprints;
 
 use crate::{Counters, FORMAT, StoreError, cannot, check_format, write_atomically};
 
 /// Of the arrays that acting needs.
 pub const POLICY_PREFIX: &str = "policy.";
+/// The array of the config's `encoder_module`.
+const ENCODER: &str = "encoder";
 
 const DTYPES: [(DType, Dtype); 3] =
     [(DType::Float32, Dtype::F32), (DType::Float64, Dtype::F64), (DType::Uint8, Dtype::U8)];
@@ -61,12 +63,18 @@ impl Checkpoint {
             counters: self.counters.clone(),
         })
         .to_string();
+        let (mut arrays, module) = (self.arrays.clone(), &self.config.network.encoder_module);
+        if !module.is_empty() {
+            let array =
+                Array { dtype: DType::Uint8, shape: vec![module.len()], data: module.clone() };
+            arrays.insert(ENCODER.to_owned(), array);
+        }
         let header = HashMap::from([
             ("troupe_format".to_owned(), FORMAT.to_string()),
-            ("crc32".to_owned(), checksum(&state, &self.arrays)),
+            ("crc32".to_owned(), checksum(&state, &arrays)),
             ("state".to_owned(), state),
         ]);
-        let views = self.arrays.iter().map(|(name, array)| {
+        let views = arrays.iter().map(|(name, array)| {
             let (_, dtype) =
                 DTYPES.iter().find(|(ours, _)| *ours == array.dtype).expect("a storable dtype");
             (
@@ -105,9 +113,12 @@ impl Checkpoint {
             return Err("its checksum is wrong".into());
         }
         let State { config, spaces, scenes, fingerprints, counters } = serde_json::from_str(state)?;
+        let mut config = Config::parse(&config, &[])?;
+        config.network.encoder_module =
+            arrays.remove(ENCODER).map(|array| array.data).unwrap_or_default();
         Ok(Self {
-            config: Config::parse(&config, &[])?,
-            spaces,
+            spaces: spaces.for_network(&config.network)?,
+            config,
             scenes,
             fingerprints,
             counters,

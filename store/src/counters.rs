@@ -22,6 +22,7 @@ pub struct Counters {
     pub update: u64,
     /// Env steps trained on.
     pub step: u64,
+    pub warm_up_steps: u64,
     pub seconds: f64,
     pub episodes: u64,
     pub dropped_sequences: u64,

@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 
 use troupe_common::config::Config;
 use troupe_common::scenes::Scene;
-use troupe_common::schema::{SpaceTrees, Spaces};
 use troupe_common::space::{Array, DType, Leaf};
+use troupe_common::spaces::{SpaceTrees, Spaces};
 use troupe_common::tree::Tree;
 use troupe_store::{Checkpoint, Counters, Metrics, RunDir};
 
@@ -13,7 +13,12 @@ fn checkpoint(step: u64) -> Checkpoint {
     let array = Array { dtype: DType::Float32, shape: vec![2, 1], data: vec![7; 8].into() };
     Checkpoint {
         config: Config::parse("env.id = 'Any-v0'\noutput.keep_checkpoints = 2", &[]).unwrap(),
-        spaces: Spaces::try_from(SpaceTrees { observation: choice(), action: choice() }).unwrap(),
+        spaces: Spaces::try_from(SpaceTrees {
+            has_mask: false,
+            observation: choice(),
+            action: choice(),
+        })
+        .unwrap(),
         scenes: vec![Scene { id: 0, name: "salle à manger".into(), episodes: 3 }],
         fingerprints: [("module rooms".into(), "0a1b".into())].into(),
         counters: Counters { step, seconds: 0.1 + 0.2, ..Default::default() },

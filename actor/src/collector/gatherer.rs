@@ -116,8 +116,10 @@ impl Gatherer {
         let (rounds, mut written) = (self.collector.round(behaviour)?, Ok(()));
         self.latest = observations(&self.collector);
         for (group, round) in rounds.iter().enumerate() {
+            let actions = self.collector.shard().spaces().layout().for_env(&round.actions);
             for row in 0..round.envs {
-                written = written.and(self.sort(group, round, row, first_env + row, limit));
+                written =
+                    written.and(self.sort((group, row), first_env + row, round, &actions, limit));
             }
             invalid.add(&round.invalid);
             first_env += round.envs;
@@ -171,10 +173,10 @@ impl Gatherer {
 
     fn sort(
         &mut self,
-        group: usize,
-        round: &Rollout,
-        row: usize,
+        (group, row): (usize, usize),
         env: usize,
+        round: &Rollout,
+        actions: &[Vec<u8>],
         limit: u64,
     ) -> Result<()> {
         let shard = self.collector.shard();
@@ -196,8 +198,7 @@ impl Gatherer {
             }
             return Ok(());
         };
-        if let Err(error) = trajectory.push(round, row, shard.spaces().first_action(), &self.spill)
-        {
+        if let Err(error) = trajectory.push(round, row, actions, &self.spill) {
             // Its columns are no longer in line.
             (*open, *is_tail) = (None, outcome.continues());
             return Err(error).with_context(|| format!("cannot write in {}", self.spill.display()));

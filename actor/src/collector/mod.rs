@@ -17,7 +17,6 @@ mod trajectory;
 
 use std::collections::VecDeque;
 use std::ops::RangeFrom;
-use std::rc::Rc;
 
 use anyhow::{Result, bail};
 use troupe_common::rollout::{Episode, Frame, Rollout};
@@ -29,7 +28,7 @@ pub use self::trajectory::{Column, Trajectory};
 use crate::Interrupt;
 use crate::envs::{Fault, Opening, Setup, Shard, Source};
 use crate::meter::{Meter, Phase};
-use crate::policies::{Behaviour, Snapshot};
+use crate::policies::Behaviour;
 
 pub struct Collector {
     shard: Shard,
@@ -105,8 +104,8 @@ impl Collector {
     }
 
     /// Begins a rollout of an idle group.
-    pub fn start(&mut self, group: usize, snapshot: Rc<Snapshot>, steps: usize) {
-        self.begin(group, Behaviour::Sampled(snapshot), Extent::Sequence(steps));
+    pub fn start(&mut self, group: usize, behaviour: Behaviour, steps: usize) {
+        self.begin(group, behaviour, Extent::Sequence(steps));
     }
 
     /// Steps every env of an idle collector once, and gives a rollout for each group. These have no
@@ -160,8 +159,8 @@ impl Collector {
     }
 
     fn act(&mut self, group: usize, mut recording: Recording) {
-        let (view, action_count) = (self.shard.view(group), self.shard.spaces().action_count());
-        let actions = recording.act(&mut self.ongoing[group], &view, action_count);
+        let (view, spaces) = (self.shard.view(group), self.shard.spaces());
+        let actions = recording.act(&mut self.ongoing[group], &view, spaces);
         self.meter.enter(Phase::Envs);
         self.shard.begin_step(group, actions);
         self.stepping.push_back((group, recording));

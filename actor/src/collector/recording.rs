@@ -5,7 +5,8 @@ use std::ops::RangeFrom;
 use rand::SeedableRng;
 use tch::Tensor;
 use troupe_common::rollout::{Episode, Outcome, Rollout};
-use troupe_policy::{Rng, categorical, host};
+use troupe_common::spaces::{Role, Spaces};
+use troupe_policy::{Rng, distribution, host};
 
 use crate::envs::{Measured, View};
 use crate::policies::{Behaviour, Snapshot};
@@ -102,33 +103,34 @@ impl Recording {
     }
 
     /// Chooses the next actions, and records them with what they were chosen on.
-    pub fn act(&mut self, ongoing: &mut Ongoing, view: &View, action_count: usize) -> &[i64] {
-        let rollout = &mut self.rollout;
-        let (logits, values) = match self.behaviour.snapshot().zip(ongoing.state.as_mut()) {
-            Some((snapshot, state)) => {
-                let step = snapshot.step(&view.observations, state, &ongoing.mask);
-                *state = step.state;
-                (host::to_vec(&step.logits), host::to_vec(&step.values))
-            }
-            None => (vec![0f32; rollout.envs * action_count], vec![0f32; rollout.envs]),
-        };
+    pub fn act(&mut self, ongoing: &mut Ongoing, view: &View, spaces: &Spaces) -> &[f32] {
+        let Rollout { envs, actions, log_probs, values, episode_ids, scene_ids, .. } =
+            &mut self.rollout;
         for (column, leaf) in self.observations.iter_mut().zip(&view.observations) {
             column.extend_from_slice(leaf);
         }
-        rollout.values.extend(values);
-        rollout.episode_ids.extend(&ongoing.ids);
-        rollout.scene_ids.extend(view.scene_ids);
+        episode_ids.extend(&ongoing.ids);
+        scene_ids.extend(view.scene_ids);
 
-        let first = rollout.actions.len();
-        for (row, rng) in logits.chunks_exact(action_count).zip(&mut ongoing.rngs) {
-            let (action, log_prob) = match self.behaviour {
-                Behaviour::Greedy(_) => categorical::greedy(row),
-                _ => categorical::sample(row, rng),
-            };
-            rollout.actions.push(action);
-            rollout.log_probs.push(log_prob);
+        let (first, layout) = (actions.len(), spaces.layout());
+        if let Some((snapshot, state)) = self.behaviour.snapshot().zip(ongoing.state.as_mut()) {
+            let step = snapshot.step(&view.observations, state, &ongoing.mask);
+            *state = step.state;
+            values.extend(host::to_vec::<f32>(&step.values));
+            let rows: Vec<f32> = host::to_vec(&step.distribution);
+            let samples = matches!(self.behaviour, Behaviour::Sampled(_));
+            for (row, rng) in rows.chunks_exact(rows.len() / *envs).zip(&mut ongoing.rngs) {
+                log_probs.push(distribution::choose(layout, row, samples.then_some(rng), actions));
+            }
+        } else {
+            let masks = spaces.place_of(&Role::Mask).map(|input| view.observations[input]);
+            for (env, rng) in ongoing.rngs.iter_mut().enumerate() {
+                let mask = masks.map(|all| &all[env * (all.len() / *envs)..]);
+                log_probs.push(distribution::choose_at_random(layout, mask, rng, actions));
+                values.push(0.0);
+            }
         }
-        &rollout.actions[first..]
+        &actions[first..]
     }
 
     /// Records what came of the last actions.

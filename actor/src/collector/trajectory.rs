@@ -5,14 +5,13 @@ use std::path::Path;
 
 use bytemuck::bytes_of;
 use troupe_common::rollout::{Outcome, Rollout};
-use troupe_common::schema::Spaces;
 use troupe_common::space::DType;
+use troupe_common::spaces::Spaces;
 
 use super::spool::Spool;
 
-/// The columns that follow the observation's leaves, in the order of [`Trajectory::push`].
-const SCALARS: [(&str, DType); 6] = [
-    ("action", DType::Int64),
+/// The columns that follow the inputs and the action's leaves, in the order of [`Trajectory::push`].
+const SCALARS: [(&str, DType); 5] = [
     ("reward", DType::Float32),
     ("terminated", DType::Bool),
     ("truncated", DType::Bool),
@@ -30,9 +29,9 @@ pub struct Column {
 }
 
 impl Column {
-    /// The observation's leaves come first.
+    /// The policy's inputs come first.
     pub fn all(spaces: &Spaces) -> Vec<Column> {
-        let leaves = spaces.observation().leaves().iter();
+        let leaves = spaces.observation().leaves().iter().chain(spaces.action().leaves());
         let leaves = leaves.map(|(path, leaf)| (path.as_str(), leaf.dtype(), leaf.shape()));
         (leaves.chain(SCALARS.map(|(name, dtype)| (name, dtype, &[][..]))))
             .map(|(name, dtype, shape)| Column { name: name.into(), dtype, shape: shape.into() })
@@ -69,9 +68,7 @@ impl Trajectory {
             opens_episode,
             outcome: Outcome::Running,
             final_observation: Vec::new(),
-            columns: (0..round.observations.len() + SCALARS.len())
-                .map(|_| Spool::default())
-                .collect(),
+            columns: Vec::new(),
         }
     }
 
@@ -84,24 +81,27 @@ impl Trajectory {
         self.columns[column].copy_to(output)
     }
 
+    /// `actions` are the round's, as the envs took them.
     pub(super) fn push(
         &mut self,
         round: &Rollout,
         row: usize,
-        first_action: i64,
+        actions: &[Vec<u8>],
         spill: &Path,
     ) -> io::Result<()> {
         (self.steps, self.outcome) = (self.steps + 1, round.outcomes[row]);
-        let action = round.actions[row] + first_action;
         let scalars = [
-            bytes_of(&action),
             bytes_of(&round.rewards[row]),
             &[(self.outcome == Outcome::Terminated).into()],
             &[(self.outcome == Outcome::Truncated).into()],
             bytes_of(&round.log_probs[row]),
             bytes_of(&round.values[row]),
         ];
-        let values = row_of(&round.observations, round.envs, row).chain(scalars);
+        self.columns
+            .resize_with(round.observations.len() + actions.len() + SCALARS.len(), Spool::default);
+        let values = row_of(&round.observations, round.envs, row)
+            .chain(row_of(actions, round.envs, row))
+            .chain(scalars);
         self.columns
             .iter_mut()
             .zip(values)

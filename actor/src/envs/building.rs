@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use troupe_common::scenes::{Assignment, Scene, distinct};
-use troupe_common::schema::{SpaceTrees, Spaces};
+use troupe_common::spaces::{SpaceTrees, Spaces};
 
 use super::memory::{self, GroupMemory};
 use super::plan::{Unit, UnitSize};
 use super::screen::Screen;
 use super::worker::{Activity, Call, Failure, Reply, Request};
-use super::{Shard, locate, name_envs};
+use super::{Shard, feedback, locate, name_envs};
 
 /// Two failed resets of a unit within this many steps of the shard are taken for no accident.
 const SUSPICION_STEPS: u64 = 10_000;
@@ -140,12 +140,12 @@ impl Shard {
     }
 
     fn adopt_spaces(&mut self, trees: SpaceTrees) -> Result<()> {
-        let spaces = Spaces::try_from(trees)?;
+        let spaces = Spaces::try_from(trees)?.for_network(&self.setup.network)?;
         if let Some(first) = &self.spaces {
             return first.check_same(&spaces).context("the envs do not all have the same spaces");
         }
         let groups = &self.plan.groups;
-        self.memory = memory::map_groups(&self.file, groups, spaces.observation())
+        self.memory = memory::map_groups(&self.file, groups, &spaces)
             .context("cannot map shared memory for the envs")?;
         self.screens = groups.iter().map(|&envs| Screen::new(envs)).collect();
         self.workers_of_group =
@@ -156,20 +156,29 @@ impl Shard {
 
     fn attach(&mut self, workers: &[usize]) -> Result<()> {
         let groups: Vec<_> = self.memory.iter().map(GroupMemory::layout).cloned().collect();
-        self.crew.ask(workers, |_| Request::Attach { groups: groups.clone() }, &mut self.memory)?;
+        for reply in self.crew.ask(
+            workers,
+            |_| Request::Attach { groups: groups.clone() },
+            &mut self.memory,
+        )? {
+            if let Reply::Attached(notices) = reply {
+                self.notices.extend(notices);
+            }
+        }
         self.screen_renewed();
         Ok(())
     }
 
     pub(super) fn screen_renewed(&mut self) {
         let Self { plan, spaces, memory, screens, renewed, .. } = self;
-        let schema = spaces.as_ref().expect("an env has been made").observation();
+        let spaces = spaces.as_ref().expect("an env has been made");
         for unit in renewed.iter().map(|&id| &plan.units[id]) {
             screens[unit.group].forget(unit.rows());
+            feedback::open(&mut memory[unit.group].arrays_mut(), spaces, unit.rows());
         }
         for (group, (screen, memory)) in screens.iter_mut().zip(memory).enumerate() {
             let locate = |row, scene| locate(plan, group, row, scene);
-            screen.check_observations(&mut memory.arrays_mut(), schema, &locate);
+            screen.check_observations(&mut memory.arrays_mut(), spaces, &locate);
         }
     }
 

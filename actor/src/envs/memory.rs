@@ -8,7 +8,7 @@ use memmap2::{MmapMut, MmapOptions};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;
 use troupe_common::rollout::Outcome;
-use troupe_common::schema::Schema;
+use troupe_common::spaces::Spaces;
 
 /// A cache line, which is also enough for any dtype.
 const ALIGNMENT: usize = 64;
@@ -24,7 +24,7 @@ pub fn create() -> io::Result<File> {
 pub struct Layout {
     envs: usize,
     start: usize,
-    actions: usize,
+    actions: Vec<usize>,
     rewards: usize,
     outcomes: usize,
     scenes: usize,
@@ -50,6 +50,8 @@ pub struct View<'a> {
 
 /// What workers write, as [`View`] describes it.
 pub struct Arrays<'a> {
+    /// The last, as the envs took them.
+    pub actions: Vec<&'a mut [u8]>,
     pub rewards: &'a mut [f32],
     pub outcomes: &'a mut [Outcome],
     pub scene_ids: &'a mut [i32],
@@ -61,14 +63,16 @@ pub struct GroupMemory {
     layout: Layout,
     /// Of one observation.
     leaf_bytes: Vec<usize>,
+    action_bytes: Vec<usize>,
     map: MmapMut,
     /// Whether workers may be writing.
     is_lent: bool,
 }
 
 /// Sizes `file` for groups of the given numbers of envs. No earlier mapping may still be in use.
-pub fn map_groups(file: &File, groups: &[usize], schema: &Schema) -> io::Result<Vec<GroupMemory>> {
-    let leaf_bytes: Vec<_> = schema.leaves().iter().map(|(_, leaf)| leaf.bytes()).collect();
+pub fn map_groups(file: &File, groups: &[usize], spaces: &Spaces) -> io::Result<Vec<GroupMemory>> {
+    let [leaf_bytes, action_bytes] = [spaces.observation(), spaces.action()]
+        .map(|schema| Vec::from_iter(schema.leaves().iter().map(|(_, leaf)| leaf.bytes())));
     let mut start = 0;
     let map_group = |&envs: &usize| {
         let mut len = 0;
@@ -80,7 +84,7 @@ pub fn map_groups(file: &File, groups: &[usize], schema: &Schema) -> io::Result<
         let layout = Layout {
             envs,
             start,
-            actions: place(size_of::<i64>()),
+            actions: action_bytes.iter().copied().map(&mut place).collect(),
             rewards: place(size_of::<f32>()),
             outcomes: place(size_of::<u8>()),
             scenes: place(size_of::<i32>()),
@@ -92,7 +96,13 @@ pub fn map_groups(file: &File, groups: &[usize], schema: &Schema) -> io::Result<
         // SAFETY: only this actor's workers share the file, and they write to a group's part only
         // between a request and its reply, when `is_lent` keeps this process from looking.
         let map = unsafe { MmapOptions::new().offset(layout.start as u64).len(len).map_mut(file)? };
-        Ok(GroupMemory { layout, leaf_bytes: leaf_bytes.clone(), map, is_lent: false })
+        Ok(GroupMemory {
+            layout,
+            leaf_bytes: leaf_bytes.clone(),
+            action_bytes: action_bytes.clone(),
+            map,
+            is_lent: false,
+        })
     };
     groups.iter().map(map_group).collect()
 }
@@ -103,10 +113,13 @@ impl GroupMemory {
     }
 
     /// Writes the actions, and leaves the memory to the workers.
-    pub fn lend(&mut self, actions: &[i64]) {
-        assert!(!self.is_lent && actions.len() == self.layout.envs);
-        self.map[self.layout.actions..][..size_of_val(actions)]
-            .copy_from_slice(bytemuck::cast_slice(actions));
+    pub fn lend(&mut self, actions: &[Vec<u8>]) {
+        assert!(!self.is_lent);
+        for ((&offset, bytes), leaf) in
+            self.layout.actions.iter().zip(&self.action_bytes).zip(actions)
+        {
+            self.map[offset..][..self.layout.envs * bytes].copy_from_slice(leaf);
+        }
         self.is_lent = true;
     }
 
@@ -114,23 +127,23 @@ impl GroupMemory {
         self.is_lent = false;
     }
 
-    /// No worker writes these.
+    /// Of a Discrete space. No worker writes these.
     pub fn actions(&self) -> &[i64] {
         bytemuck::cast_slice(
-            &self.map[self.layout.actions..][..self.layout.envs * size_of::<i64>()],
+            &self.map[self.layout.actions[0]..][..self.layout.envs * size_of::<i64>()],
         )
     }
 
     /// Not for use while a Python process may be writing.
     pub fn arrays_mut(&mut self) -> Arrays<'_> {
-        let Layout { envs, rewards, .. } = self.layout;
-        let mut rest = &mut self.map[rewards..];
+        let (envs, mut rest) = (self.layout.envs, &mut self.map[..]);
         // In the order of their placing.
         let mut next = |row_bytes: usize| {
             let padded = rest.split_off_mut(..(envs * row_bytes).next_multiple_of(ALIGNMENT));
             &mut padded.expect("it was placed")[..envs * row_bytes]
         };
         Arrays {
+            actions: self.action_bytes.iter().copied().map(&mut next).collect(),
             rewards: bytemuck::cast_slice_mut(next(size_of::<f32>())),
             outcomes: bytemuck::checked::cast_slice_mut(next(size_of::<u8>())),
             scene_ids: bytemuck::cast_slice_mut(next(size_of::<i32>())),

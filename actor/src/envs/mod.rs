@@ -6,6 +6,7 @@
 mod building;
 mod crew;
 mod directing;
+mod feedback;
 mod memory;
 pub mod native;
 mod plan;
@@ -13,15 +14,15 @@ mod python;
 mod screen;
 mod worker;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use troupe_common::config::{EnvConfig, LimitsConfig, SceneOrder};
+use troupe_common::config::{EnvConfig, LimitsConfig, NetworkConfig, SceneOrder};
 use troupe_common::rollout::Invalid;
 use troupe_common::scenes::Scene;
-use troupe_common::schema::Spaces;
+use troupe_common::spaces::Spaces;
 use troupe_common::wire::{Fingerprints, Ready};
 
 pub use self::building::Fault;
@@ -42,6 +43,8 @@ use crate::Interrupt;
 #[derive(Clone, PartialEq)]
 pub struct Setup {
     pub env: EnvConfig,
+    /// It decides the inputs.
+    pub network: NetworkConfig,
     pub python: Option<PathBuf>,
     pub data_root: Option<PathBuf>,
     /// At zero, native envs run on the calling thread. Python always gets a process.
@@ -56,6 +59,8 @@ pub struct Setup {
     /// Whether a vector env that is larger than `sizes` is taken as it is.
     pub may_grow: bool,
     pub renders: bool,
+    /// Whether Python gets the terminal, for a debugger.
+    pub is_foreground: bool,
 }
 
 impl Setup {
@@ -91,6 +96,7 @@ pub struct Shard {
     has_been_ready: bool,
     takes_episodes: bool,
     takes_seed: bool,
+    notices: BTreeSet<String>,
     /// Of any group.
     steps: u64,
     /// `steps` when each unit last failed to load.
@@ -124,6 +130,7 @@ impl Shard {
             fingerprints,
             has_been_ready: false,
             takes_episodes: true,
+            notices: BTreeSet::new(),
             takes_seed,
             steps: 0,
             failed_at: HashMap::new(),
@@ -145,6 +152,11 @@ impl Shard {
 
     pub fn fingerprints(&self) -> &Fingerprints {
         &self.fingerprints
+    }
+
+    /// What the user should know of how the env is read.
+    pub fn notices(&self) -> &BTreeSet<String> {
+        &self.notices
     }
 
     /// This, and all that follows, is only for a shard that has been built.
@@ -172,9 +184,10 @@ impl Shard {
         self.renewed.drain(..).map(|id| &self.plan.units[id])
     }
 
-    /// `actions` has one index for each env, counted from zero.
-    pub fn begin_step(&mut self, group: usize, actions: &[i64]) {
-        self.memory[group].lend(actions);
+    /// `actions` has a [raw](troupe_common::action) row for each env.
+    pub fn begin_step(&mut self, group: usize, actions: &[f32]) {
+        let actions = self.spaces().layout().for_env(actions);
+        self.memory[group].lend(&actions);
         self.crew.send(&self.workers_of_group[group], |_| Request::Step { group }, &self.memory);
     }
 
@@ -191,12 +204,12 @@ impl Shard {
         let Self { plan, crew, spaces, memory, screens, .. } = self;
         let suspects = if crew.failures.is_empty() { &[] } else { &plan.units[..] };
         let dead = suspects.iter().filter(|unit| unit.group == group && !crew.is_up(unit.worker));
-        screens[group].check_step(
-            memory[group].arrays_mut(),
-            dead.flat_map(Unit::rows),
-            spaces.as_ref().expect("the shard has been built").observation(),
-            &|row, scene| locate(plan, group, row, scene),
-        );
+        let (spaces, mut arrays) =
+            (spaces.as_ref().expect("the shard has been built"), memory[group].arrays_mut());
+        feedback::feed(&mut arrays, spaces);
+        screens[group].check_step(arrays, dead.flat_map(Unit::rows), spaces, &|row, scene| {
+            locate(plan, group, row, scene)
+        });
         Ok(measured)
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use troupe_common::rollout::{Invalid, Outcome};
-use troupe_common::schema::Schema;
+use troupe_common::spaces::Spaces;
 
 use super::memory::Arrays;
 
@@ -38,7 +38,7 @@ impl Screen {
         &mut self,
         mut arrays: Arrays,
         dead: impl Iterator<Item = usize>,
-        schema: &Schema,
+        spaces: &Spaces,
         locate: Locate,
     ) {
         self.is_broken.copy_from_slice(&self.is_blanked);
@@ -47,7 +47,7 @@ impl Screen {
             (self.is_broken[row], arrays.outcomes[row], arrays.rewards[row]) =
                 (true, Outcome::Running, 0.0);
         }
-        self.check_observations(&mut arrays, schema, locate);
+        self.check_observations(&mut arrays, spaces, locate);
         for (row, (reward, &outcome)) in
             arrays.rewards.iter_mut().zip(&*arrays.outcomes).enumerate()
         {
@@ -59,9 +59,11 @@ impl Screen {
             // A step needs the value of what it led to, unless the task ended.
             self.is_broken[row] |= outcome == Outcome::Running && self.is_blanked[row];
             if outcome == Outcome::Truncated {
-                for ((path, leaf), data) in schema.leaves().iter().zip(&arrays.final_observations) {
+                for (input, ((path, leaf), data)) in
+                    spaces.observation().leaves().iter().zip(&arrays.final_observations).enumerate()
+                {
                     if let Some(value) =
-                        leaf.find_invalid(&data[row * leaf.bytes()..][..leaf.bytes()])
+                        spaces.find_invalid(input, &data[row * leaf.bytes()..][..leaf.bytes()])
                     {
                         self.note(|| format!("{} gave {value} in `{path}`", place()));
                         self.is_broken[row] = true;
@@ -71,13 +73,15 @@ impl Screen {
         }
     }
 
-    pub fn check_observations(&mut self, arrays: &mut Arrays, schema: &Schema, locate: Locate) {
-        for ((path, leaf), data) in schema.leaves().iter().zip(&mut arrays.observations) {
-            if leaf.find_invalid(data).is_none() {
+    pub fn check_observations(&mut self, arrays: &mut Arrays, spaces: &Spaces, locate: Locate) {
+        for (input, ((path, leaf), data)) in
+            spaces.observation().leaves().iter().zip(&mut arrays.observations).enumerate()
+        {
+            if spaces.find_invalid(input, data).is_none() {
                 continue;
             }
             for (row, data) in data.chunks_exact_mut(leaf.bytes()).enumerate() {
-                if let Some(value) = leaf.find_invalid(data) {
+                if let Some(value) = spaces.find_invalid(input, data) {
                     let place = || locate(row, arrays.scene_ids[row]);
                     self.note(|| format!("{} gave {value} in `{path}`, a {leaf}", place()));
                     leaf.blank(data);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use troupe_common::config::LimitsConfig;
 use troupe_common::rollout::{Frame, Measures};
-use troupe_common::schema::SpaceTrees;
+use troupe_common::spaces::SpaceTrees;
 use troupe_common::wire::Fingerprints;
 
 use super::directing::Opening;
@@ -80,6 +80,8 @@ pub enum Reply {
     },
     /// The factory made this many envs, which was not the plan.
     Resized(usize),
+    /// With notices for the user.
+    Attached(Vec<String>),
     Frame(Frame),
 }
 

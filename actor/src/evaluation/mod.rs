@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use troupe_common::config::Config;
 use troupe_common::rollout::{Episode, Frame};
 use troupe_common::scenes::{self, Scene, Split};
-use troupe_common::schema::Spaces;
+use troupe_common::spaces::Spaces;
 use troupe_common::wire::Fingerprints;
 
 use self::agenda::Agenda;

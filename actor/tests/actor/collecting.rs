@@ -40,7 +40,7 @@ fn a_time_limit_is_valued_on_its_final_observation_under_its_own_state() {
             state = snapshot.step(&leaves, &state, &[mask]).state;
 
             // What the env gave for this action, whether or not it then reset.
-            let action = rollout.actions[t] + 5;
+            let action = rollout.actions[t] as i64 + 5;
             let mut place: Vec<f32> = bytemuck::pod_collect_to_vec(&leaves[2]);
             place[2] += 1.0;
             let place = bytemuck::pod_collect_to_vec(&place);

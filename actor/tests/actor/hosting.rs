@@ -29,7 +29,7 @@ fn transitions(env: &str) -> anyhow::Result<Vec<Vec<Transition>>> {
         let mut lists = vec![Vec::new(); envs];
         for _ in 0..20 {
             let from = places(&shard.view(group).observations);
-            shard.begin_step(group, &vec![1; envs]);
+            shard.begin_step(group, &vec![1.0; envs]);
             shard.finish_step(group)?;
             if shard.has_failed() {
                 anyhow::bail!(shard.take_fault()?.message);

@@ -13,7 +13,7 @@ use tch::Device;
 use troupe_actor::Interrupt;
 use troupe_actor::collector::Collector;
 use troupe_actor::envs::{Setup, Shard, Sizes, Source};
-use troupe_actor::policies::{Policies, Snapshot};
+use troupe_actor::policies::{Behaviour, Policies, Snapshot};
 use troupe_common::config::{Config, LimitsConfig, NetworkConfig, SceneOrder};
 use troupe_common::rollout::{Rollout, Version, Weights};
 use troupe_common::scenes::Assignment;
@@ -29,6 +29,8 @@ fn setup(env: &str, envs: usize) -> Setup {
     let python = std::env::var("TROUPE_TEST_PYTHON").unwrap_or(env!("TROUPE_VENV_PYTHON").into());
     Setup {
         env: Config::parse(&format!("[env]\npath = {folder:?}\n{env}"), &[]).unwrap().env,
+        network: NetworkConfig::default(),
+        is_foreground: false,
         python: Some(python.into()),
         data_root: None,
         workers: 2,
@@ -69,7 +71,7 @@ impl Harness {
     }
 
     fn rollout(&mut self, steps: usize) -> Rollout {
-        self.collector.start(0, self.snapshot.clone(), steps);
+        self.collector.start(0, Behaviour::Sampled(self.snapshot.clone()), steps);
         std::iter::repeat_with(|| self.collector.advance().unwrap()).flatten().next().unwrap().1
     }
 }

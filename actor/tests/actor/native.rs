@@ -8,8 +8,8 @@ use troupe_actor::envs::native::{Env, Factory};
 use troupe_actor::envs::{Setup, Shard, Source, Unit};
 use troupe_common::rollout::Outcome;
 use troupe_common::scenes::Assignment;
-use troupe_common::schema::SpaceTrees;
 use troupe_common::space::Leaf;
+use troupe_common::spaces::SpaceTrees;
 use troupe_common::tree::Tree;
 
 use crate::{ASSIGNMENT, Harness, setup, start};
@@ -35,7 +35,7 @@ fn the_built_in_cartpole_moves_as_gymnasiums_does() {
     for action in [0, 1, 1].into_iter().cycle() {
         let [(ours, outcome), (expected, expected_outcome)] =
             [&mut shard, &mut theirs].map(|shard| {
-                shard.begin_step(0, &[action]);
+                shard.begin_step(0, &[action as f32]);
                 shard.finish_step(0).unwrap();
                 let view = shard.view(0);
                 let next = if view.outcomes[0].continues() {
@@ -63,7 +63,7 @@ struct Flawed {
 impl Factory for Flawed {
     fn spaces(&self) -> SpaceTrees {
         let choice = || Tree::Leaf(Leaf::Discrete { n: 2, start: 0 });
-        SpaceTrees { observation: choice(), action: choice() }
+        SpaceTrees { has_mask: false, observation: choice(), action: choice() }
     }
 
     fn make(&self, unit: &Unit) -> Result<Box<dyn Env>> {

@@ -93,7 +93,7 @@ fn the_one_scene_of_several_that_cannot_be_loaded_is_found() {
         shard.build(&assignment(&["a", bad, "ccc"], 100)).unwrap();
         let next_fault = |shard: &mut Shard| {
             while !shard.has_failed() {
-                shard.begin_step(0, &[0]);
+                shard.begin_step(0, &[0.0]);
                 shard.finish_step(0).unwrap();
             }
             shard.take_fault().unwrap()

@@ -10,9 +10,11 @@ fn main() -> ExitCode {
     process::conclude(match Troupe::parse() {
         Troupe::Train(args) => launcher::train(&args),
         Troupe::Status(args) => status::show(&args),
-        Troupe::Serve(_) | Troupe::Eval(_) | Troupe::Collect(_) | Troupe::Export(_) => {
-            engine::exec("troupe").map(|never| match never {})
-        }
+        Troupe::Check(_)
+        | Troupe::Serve(_)
+        | Troupe::Eval(_)
+        | Troupe::Collect(_)
+        | Troupe::Export(_) => engine::exec("troupe").map(|never| match never {}),
         Troupe::Completions { shell } => print_completions(shell),
     })
 }

@@ -10,7 +10,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic_prost::ProstCodec;
 use troupe_actor::collector::Collector;
 use troupe_actor::envs::{Setup, Shard, Sizes, Source};
-use troupe_actor::policies::Snapshot;
+use troupe_actor::policies::{Behaviour, Snapshot};
 use troupe_common::rollout::Rollout;
 use troupe_common::schema::Schema;
 use troupe_policy::Policy;
@@ -43,6 +43,8 @@ pub fn snapshot(saved: &Checkpoint) -> Rc<Snapshot> {
 fn collect(saved: &Checkpoint, snapshot: Rc<Snapshot>, steps: usize) -> Rollout {
     let setup = Setup {
         env: saved.config.env.clone(),
+        network: saved.config.network.clone(),
+        is_foreground: false,
         python: Some(env!("TROUPE_VENV_PYTHON").into()),
         data_root: None,
         workers: 1,
@@ -58,7 +60,7 @@ fn collect(saved: &Checkpoint, snapshot: Rc<Snapshot>, steps: usize) -> Rollout 
     let shard = Shard::start(setup, source, &Default::default()).unwrap();
     let mut collector = Collector::new(shard, Default::default());
     collector.build(&Default::default()).unwrap();
-    collector.start(0, snapshot, steps);
+    collector.start(0, Behaviour::Sampled(snapshot), steps);
     std::iter::repeat_with(|| collector.advance().unwrap()).flatten().next().unwrap().1
 }
 
@@ -80,7 +82,7 @@ async fn assert_act_agrees_with_the_actor(config: &str, steps: usize) {
         let request = request(saved.spaces.observation(), &leaves, 1, state.filter(|_| mask));
         let reply = client.act(request).await.unwrap().into_inner();
 
-        let greedy = step.logits.argmax(1, false).int64_value(&[0]);
+        let greedy = step.distribution.argmax(1, false).int64_value(&[0]);
         assert_eq!(reply.actions["action"].data, greedy.to_le_bytes()[..]);
         assert!((reply.values[0] - rollout.values[t]).abs() < 1e-4, "step {t}");
         chosen.push(greedy);

@@ -67,8 +67,9 @@ async fn act_costs_little_more_than_a_health_check_and_its_inference() {
         for _ in 0..9 {
             rounds[0]
                 .push(median_micros(async || assert!(is_serving(channel.clone()).await)).await);
-            let infer =
-                async || drop(host::to_vec::<f32>(&snapshot.step(&leaves, &state, &mask).logits));
+            let infer = async || {
+                drop(host::to_vec::<f32>(&snapshot.step(&leaves, &state, &mask).distribution))
+            };
             rounds[1].push(median_micros(infer).await);
             rounds[2].push(
                 median_micros(async || drop(client.act(request.clone()).await.unwrap())).await,

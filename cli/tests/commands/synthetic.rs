@@ -11,8 +11,8 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 use troupe_common::config::Config;
 use troupe_common::rollout::{Credit, Outcome, Rollout};
-use troupe_common::schema::{SpaceTrees, Spaces};
 use troupe_common::space::Leaf;
+use troupe_common::spaces::{SpaceTrees, Spaces};
 use troupe_common::tree::Tree;
 use troupe_common::wire::{Ready, RolloutFormat};
 use troupe_proto::v1::join_request::Message as Request;
@@ -58,8 +58,12 @@ impl Synthetic {
             panic!("Welcome comes first");
         };
         let choice = || Tree::Leaf(Leaf::Discrete { n: 2, start: 0 });
-        let spaces =
-            Spaces::try_from(SpaceTrees { observation: choice(), action: choice() }).unwrap();
+        let spaces = Spaces::try_from(SpaceTrees {
+            has_mask: false,
+            observation: choice(),
+            action: choice(),
+        })
+        .unwrap();
         let format = RolloutFormat::new(&Config::parse(&welcome.config, &[]).unwrap(), spaces);
         let actor = Self { client, lease: welcome.lease, control, responses, format, envs };
         actor.tell(Request::Catalogue(Default::default())).await;
@@ -113,7 +117,7 @@ impl Synthetic {
             state: vec![0.0; envs * self.format.state_width],
             first_mask: vec![false; envs],
             observations: vec![vec![0; rows * size_of::<i64>()].into()],
-            actions: (0..rows as i64).map(|row| row % 2).collect(),
+            actions: (0..rows).map(|row| (row % 2) as f32).collect(),
             log_probs: vec![0.5f32.ln(); rows],
             values: vec![0.0; rows],
             next_values: vec![0.0; rows],

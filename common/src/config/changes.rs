@@ -7,6 +7,8 @@ use toml::{Table, Value};
 
 use super::Config;
 
+const UNSET: &str = "unset";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     pub key: String,
@@ -17,8 +19,11 @@ pub struct Change {
 impl Change {
     /// Whether the saved weights would belong to another task, or another network.
     pub fn is_incompatible(&self) -> bool {
-        // Env code may move, as it does between hosts.
-        self.key != "env.path" && (self.key.starts_with("env.") || self.key.starts_with("network."))
+        // Env code may move, as it does between hosts. A run has its own copy of the other two.
+        let is_moved_encoder =
+            self.key == "network.encoder" && self.before != UNSET && self.after != UNSET;
+        let is_free = is_moved_encoder || matches!(&*self.key, "env.path" | "network.start_from");
+        !is_free && (self.key.starts_with("env.") || self.key.starts_with("network."))
     }
 }
 
@@ -32,7 +37,7 @@ impl Config {
     pub fn changes_since(&self, saved: &Config) -> Vec<Change> {
         let (before, after) = (saved.dotted_values(), self.dotted_values());
         let keys: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
-        let shown = |value: Option<&String>| value.map_or("unset", String::as_str).to_owned();
+        let shown = |value: Option<&String>| value.map_or(UNSET, String::as_str).to_owned();
         keys.into_iter()
             .filter(|&key| before.get(key) != after.get(key))
             .map(|key| Change {

@@ -24,6 +24,13 @@ impl Config {
         within("network.cnn_features", [network.cnn_features], 1..=MAX_WIDTH)?;
         within("network.hidden", [network.hidden], 1..=MAX_WIDTH)?;
         within("network.layers", [network.layers], 1..=64)?;
+        within("network.initial_std", [network.initial_std], 1e-6..=1e6)?;
+        require(
+            "network.encoder",
+            network.encoder.is_some()
+                || (network.encoder_paths.is_empty() && !network.freeze_encoder),
+            "`network.encoder_paths` and `network.freeze_encoder` need one",
+        )?;
 
         within("ppo.rollout", [ppo.rollout], 1..=65_536)?;
         within("ppo.batch", [ppo.batch], 1..=1 << 20)?;
@@ -39,6 +46,10 @@ impl Config {
         within("ppo.gamma", [ppo.gamma], 0.0..=1.0)?;
         within("ppo.lambda", [ppo.lambda], 0.0..=1.0)?;
         within("ppo.clip", [ppo.clip], 0.001..=10.0)?;
+        within("ppo.final_clip_scale", [ppo.final_clip_scale], 0.0..=1.0)?;
+        within("ppo.kl_limit", ppo.kl_limit, 1e-6..=f64::INFINITY)?;
+        within("ppo.rho_max", [ppo.rho_max], 0.001..=1000.0)?;
+        within("ppo.c_max", [ppo.c_max], 0.0..=1000.0)?;
         within("ppo.dual_clip", ppo.dual_clip, 1.0..=1000.0)?;
         within("ppo.value_coef", [ppo.value_coef], 0.0..=1000.0)?;
         within("ppo.entropy_coef", [ppo.entropy_coef], 0.0..=1000.0)?;

@@ -3,7 +3,9 @@
 mod changes;
 mod device;
 mod limits;
+mod network;
 mod parse;
+mod ppo;
 
 use std::path::PathBuf;
 
@@ -11,7 +13,9 @@ use serde::{Deserialize, Serialize};
 
 pub use changes::Change;
 pub use device::DeviceChoice;
+pub use network::{CnnKind, Memory, NetworkConfig};
 pub use parse::ConfigError;
+pub use ppo::{Estimator, PpoConfig, Schedule};
 
 /// The budget of a config that sets neither `steps` nor `seconds`.
 pub const DEFAULT_STEPS: u64 = 1_000_000;
@@ -50,6 +54,20 @@ pub struct EnvConfig {
     /// Innermost first.
     pub wrappers: Vec<Wrapper>,
     pub kwargs: toml::Table,
+    /// Paths in the observation that never leave the env's process.
+    #[serde(deserialize_with = "parse::one_or_many")]
+    pub leave_out: Vec<String>,
+    pub action_mask: MaskSource,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MaskSource {
+    /// The observation's `action_mask`, or the env's `action_masks()`, if it has either.
+    #[default]
+    Auto,
+    Info,
+    None,
 }
 
 impl EnvConfig {
@@ -66,105 +84,6 @@ pub struct Wrapper {
     pub id: String,
     #[serde(default)]
     pub kwargs: toml::Table,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Memory {
-    Gru,
-    Lstm,
-    None,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct NetworkConfig {
-    /// Widths of the layers that encode all leaves but images.
-    pub mlp: Vec<usize>,
-    /// Width of the layer that ends each image's CNN.
-    pub cnn_features: usize,
-    pub memory: Memory,
-    pub hidden: usize,
-    pub layers: usize,
-    pub normalize_observations: bool,
-    pub normalize_returns: bool,
-}
-
-impl Default for NetworkConfig {
-    fn default() -> Self {
-        Self {
-            mlp: vec![64],
-            cnn_features: 512,
-            memory: Memory::Gru,
-            hidden: 64,
-            layers: 1,
-            // With it, most seeds never find the goal of Acrobot-v1, whose reward is sparse.
-            normalize_observations: false,
-            normalize_returns: true,
-        }
-    }
-}
-
-impl NetworkConfig {
-    /// S in a recurrent state of shape `[N, S, H]`.
-    pub fn state_rows(&self) -> usize {
-        match self.memory {
-            Memory::Gru => self.layers,
-            Memory::Lstm => 2 * self.layers,
-            Memory::None => 0,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct PpoConfig {
-    /// Steps in a sequence, and so how far back gradients flow.
-    pub rollout: usize,
-    /// Sequences in an update.
-    pub batch: usize,
-    pub minibatches: usize,
-    pub epochs: usize,
-    /// How many updates old the weights behind a sequence may be.
-    pub max_lag: u64,
-    pub learning_rate: f64,
-    /// The factor on `learning_rate` at the end of the budget. It moves there linearly from 1.
-    pub final_learning_rate_scale: f64,
-    pub gamma: f64,
-    pub lambda: f64,
-    pub clip: f64,
-    /// Bounds the ratio where the advantage is negative (Ye et al. 2020).
-    pub dual_clip: Option<f64>,
-    /// Whether `clip` also limits each update of a normalised value.
-    pub value_clip: bool,
-    pub value_coef: f64,
-    pub entropy_coef: f64,
-    /// As `final_learning_rate_scale`, for `entropy_coef`.
-    pub final_entropy_scale: f64,
-    pub max_grad_norm: f64,
-}
-
-impl Default for PpoConfig {
-    fn default() -> Self {
-        Self {
-            rollout: 32,
-            batch: 64,
-            minibatches: 4,
-            epochs: 4,
-            max_lag: 1,
-            learning_rate: 2e-3,
-            final_learning_rate_scale: 0.1,
-            gamma: 0.99,
-            lambda: 0.95,
-            clip: 0.2,
-            dual_clip: None,
-            value_clip: false,
-            value_coef: 0.5,
-            entropy_coef: 0.01,
-            final_entropy_scale: 1.0,
-            max_grad_norm: 0.5,
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

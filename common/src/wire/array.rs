@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use troupe_proto::v1 as proto;
 
-use super::space::decode_dtype;
+use super::space::{decode_dtype, narrow, wide};
 use super::{WireError, label};
 use crate::schema::MAX_RANK;
 use crate::space::{Array, DType};
@@ -16,7 +16,7 @@ pub fn decode_array(path: &str, array: proto::Array) -> Result<Array, WireError>
     if array.shape.len() > MAX_RANK + 1 {
         return Err(invalid(format!("has {} axes", array.shape.len())));
     }
-    let shape: Vec<_> = array.shape.iter().map(|&size| size as usize).collect();
+    let shape = narrow(&array.shape);
     let count = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
     let (unit, found, expected) = match (array.data.len(), array.values.len()) {
         (0, values) => ("values", values, count),
@@ -35,21 +35,13 @@ pub fn decode_array(path: &str, array: proto::Array) -> Result<Array, WireError>
     Ok(Array { dtype, shape, data: data.into() })
 }
 
-/// `values` are sent as they are, or as bytes.
-pub fn encode_array<T: Pod>(
-    dtype: DType,
-    shape: &[usize],
-    values: Vec<T>,
-    to_number: Option<fn(T) -> f64>,
-) -> proto::Array {
-    let shape = shape.iter().map(|&size| size as u64).collect();
-    let array = proto::Array { dtype: dtype.name(), shape, ..Default::default() };
-    match to_number {
-        Some(convert) => {
-            proto::Array { values: values.into_iter().map(convert).collect(), ..array }
-        }
-        None => proto::Array { data: bytemuck::pod_collect_to_vec(&values).into(), ..array },
-    }
+pub fn encode_array(Array { dtype, shape, data }: Array, in_numbers: bool) -> proto::Array {
+    let (data, values) = if in_numbers {
+        (Default::default(), dtype.numbers(&data).collect())
+    } else {
+        (data, Vec::new())
+    };
+    proto::Array { dtype: dtype.name(), shape: wide(&shape), data, values }
 }
 
 /// The error is the first value that does not fit.

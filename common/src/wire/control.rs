@@ -8,7 +8,7 @@ use troupe_proto::v1 as proto;
 use super::{WireError, decode_spaces, encode_space, label, printable, usable_measures};
 use crate::rollout::{Credit, Score, Version};
 use crate::scenes::{Assignment, Scene};
-use crate::schema::Spaces;
+use crate::spaces::{Role, Spaces};
 use crate::times::Times;
 
 impl From<Version> for proto::Version {
@@ -164,6 +164,7 @@ impl From<Ready> for proto::Ready {
             assignment: ready.assignment,
             observation_space: Some(encode_space(ready.spaces.observation().tree())),
             action_space: Some(encode_space(ready.spaces.action().tree())),
+            has_mask: ready.spaces.place_of(&Role::Mask).is_some(),
             groups: ready.groups.iter().map(|&envs| envs as u32).collect(),
             fingerprints: ready.fingerprints,
             episodes: ready.episodes,

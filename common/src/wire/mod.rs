@@ -12,7 +12,7 @@ pub use control::{
     Fingerprints, Ready, decode_score, differing_fingerprints, duration, encode_score,
 };
 pub use rollout::{RolloutFormat, usable_measures};
-pub use space::{decode_spaces, encode_space};
+pub use space::{decode_spaces, encode_space, wide};
 pub use weights::{WeightsAssembler, weights_chunks};
 
 use crate::schema::SchemaError;

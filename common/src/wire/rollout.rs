@@ -7,9 +7,9 @@ use troupe_proto::{MAX_ROLLOUT_BYTES, v1 as proto};
 use super::{WireError, label, printable};
 use crate::config::Config;
 use crate::rollout::{Episode, Invalid, MAX_MEASURES, Measures, Rollout};
-use crate::schema::Spaces;
+use crate::spaces::Spaces;
 
-/// The most that one step takes besides its observation: its columns and a finished episode.
+/// The most that one step takes besides its observation and action: its columns and a finished episode.
 const STEP_OVERHEAD_BYTES: usize = 64;
 
 /// The shape that every rollout of a run has.
@@ -34,7 +34,10 @@ impl RolloutFormat {
     /// Refuses a group whose rollouts would not fit in a message.
     pub fn check_group(&self, envs: usize) -> Result<(), WireError> {
         let leaves = self.spaces.observation().leaves().iter();
-        let step_bytes = STEP_OVERHEAD_BYTES + leaves.map(|(_, leaf)| leaf.bytes()).sum::<usize>();
+        let action_bytes = self.spaces.layout().width() * size_of::<f32>();
+        let step_bytes = STEP_OVERHEAD_BYTES
+            + action_bytes
+            + leaves.map(|(_, leaf)| leaf.bytes()).sum::<usize>();
         let bytes = (self.steps.saturating_mul(step_bytes))
             .saturating_add(self.state_width * size_of::<f32>())
             .saturating_mul(envs);
@@ -102,7 +105,11 @@ impl RolloutFormat {
                 )));
             }
         }
-        let actions = 0..self.spaces.action_count() as i64;
+        let layout = self.spaces.layout();
+        let actions = numbers("actions", &wire.actions, rows * layout.width(), |_| true)?;
+        if let Some(value) = layout.find_invalid(&actions) {
+            return Err(WireError::Invalid(format!("a rollout's `actions` hold {value}")));
+        }
         let finite = |value: &f32| value.is_finite();
         Ok(Rollout {
             version: wire.version.try_into()?,
@@ -111,7 +118,7 @@ impl RolloutFormat {
             rewards: numbers("rewards", &wire.rewards, rows, finite)?,
             state: numbers("state", &wire.state, envs * self.state_width, finite)?,
             first_mask: flags("first_mask", &wire.first_mask, envs)?,
-            actions: numbers("actions", &wire.actions, rows, |a| actions.contains(a))?,
+            actions,
             log_probs: numbers("log_probs", &wire.log_probs, rows, finite)?,
             values: numbers("values", &wire.values, rows, finite)?,
             next_values: numbers("next_values", &wire.next_values, rows, finite)?,

@@ -15,7 +15,7 @@ pub type Typed = (String, Kind);
 #[derive(Default)]
 pub struct Builder {
     pub graph: proto::Graph,
-    /// By id. A tensor is one value, a list of them several, and a size none.
+    /// By id. A tensor is one value, and a list of them several.
     varying: HashMap<usize, Vec<Typed>>,
 }
 
@@ -43,7 +43,7 @@ impl Builder {
     pub fn tensor(&mut self, operand: &Operand, kind: Kind) -> Result<String> {
         match self.varying.get(&operand.id) {
             Some(items) => {
-                self.cast(items.first().context("it computes with a size")?.clone(), kind)
+                self.cast(items.first().context("it takes an empty list")?.clone(), kind)
             }
             None => self.constant(&example(operand)?.to_kind(kind)),
         }

@@ -1,6 +1,8 @@
 //! From a TorchScript graph to an ONNX one.
 
 mod builder;
+mod call;
+mod layers;
 mod operators;
 mod proto;
 
@@ -12,9 +14,9 @@ use self::builder::Builder;
 use crate::manifest::{Manifest, Port};
 use crate::script::Node;
 
-/// Both are those of ONNX 1.12, from 2022, so that a robot's older runtime will do.
+/// Both are those of ONNX 1.13, from 2022, so that a robot's older runtime will do.
 const IR_VERSION: i64 = 8;
-const OPSET: i64 = 17;
+const OPSET: i64 = 18;
 /// Protocol buffers' own limit.
 const MAX_BYTES: usize = i32::MAX as usize;
 
@@ -26,6 +28,7 @@ pub fn translate(
     manifest: &str,
 ) -> Result<Vec<u8>> {
     let [inputs, body @ .., outputs] = nodes else { unreachable!("a trace has both ends") };
+    ensure!(nodes.len() == larger.len(), "the network does other things for other sizes of batch");
     let mut builder = Builder::default();
     for (operand, port) in inputs.outputs.iter().zip(&interface.inputs) {
         builder.bind(operand, port.name.clone());

@@ -1,34 +1,72 @@
-//! Each of libtorch's operators that the network uses, in ONNX's.
+//! libtorch's operators in ONNX's: all that Troupe's networks use, and those common in encoders.
 
 use anyhow::{Result, bail, ensure};
 use tch::{Kind, Tensor};
-use troupe_policy::host;
 
-use super::builder::{Builder, Typed, example};
+use super::builder::{Builder, example};
+use super::call::Call;
+use super::layers;
 use super::proto::Attribute;
-use crate::script::{Node, Operand};
+use crate::script::Node;
 
-/// `twin` is the same node, run on a larger batch.
+/// Those that differ only in name, with how many tensors they take.
+const PLAIN: [(&str, &str, usize); 24] = [
+    ("abs", "Abs", 1),
+    ("add", "Add", 2),
+    ("asinh", "Asinh", 1),
+    ("bitwise_and", "BitwiseAnd", 2),
+    ("bmm", "MatMul", 2),
+    ("cos", "Cos", 1),
+    ("div", "Div", 2),
+    ("exp", "Exp", 1),
+    ("log", "Log", 1),
+    ("logical_not", "Not", 1),
+    ("matmul", "MatMul", 2),
+    ("maximum", "Max", 2),
+    ("minimum", "Min", 2),
+    ("mm", "MatMul", 2),
+    ("mul", "Mul", 2),
+    ("neg", "Neg", 1),
+    ("pow", "Pow", 2),
+    ("relu", "Relu", 1),
+    ("sigmoid", "Sigmoid", 1),
+    ("sin", "Sin", 1),
+    ("sqrt", "Sqrt", 1),
+    ("sub", "Sub", 2),
+    ("tanh", "Tanh", 1),
+    ("mish", "Mish", 1),
+];
+
 pub fn add(builder: &mut Builder, node: &Node, twin: &Node) -> Result<()> {
     // A trace goes on from what an in-place operator returns, so that it overwrites can be ignored.
     let name = node.kind.trim_start_matches("aten::").trim_end_matches('_');
-    let (inputs, output) = (&node.inputs, &node.outputs[0]);
+    let (mut call, output) = (Call { builder, inputs: &node.inputs, node, twin }, &node.outputs[0]);
     match name {
         "prim::ListConstruct" => {
-            let items = inputs.iter().map(|item| own(builder, item)).collect::<Result<_>>()?;
+            let items =
+                (0..node.inputs.len()).map(|place| call.own(place)).collect::<Result<_>>()?;
             builder.bind_list(output, items);
         }
         "prim::ListUnpack" => {
-            for (output, (name, _)) in node.outputs.iter().zip(builder.list(&inputs[0])?) {
+            for (output, (name, _)) in node.outputs.iter().zip(builder.list(&node.inputs[0])?) {
                 builder.bind(output, name);
             }
         }
         "unsafe_chunk" => {
-            let chunks = chunk(builder, inputs)?;
+            let (axis, (input, kind)) = (call.integer(2)?, call.own(0)?);
+            let (mut chunks, mut start) = (Vec::new(), 0);
+            for part in example(&node.inputs[0])?.chunk(call.integer(1)?, axis) {
+                let end = start + part.size()[axis.rem_euclid(part.dim() as i64) as usize];
+                chunks.push((
+                    call.with_lists("Slice", input.clone(), &[&[start], &[end], &[axis]], vec![])?,
+                    kind,
+                ));
+                start = end;
+            }
             builder.bind_list(output, chunks);
         }
         _ => {
-            let result = compute(builder, name, node, twin)?;
+            let result = compute(&mut call, name)?;
             builder.bind(output, result);
         }
     }
@@ -36,127 +74,101 @@ pub fn add(builder: &mut Builder, node: &Node, twin: &Node) -> Result<()> {
 }
 
 /// For operators that give one tensor.
-fn compute(builder: &mut Builder, name: &str, node: &Node, twin: &Node) -> Result<String> {
-    let (inputs, result) = (&node.inputs, example(&node.outputs[0])?);
-    let kind = result.kind();
-    // The first `count` arguments that are not None, in the result's dtype.
-    let tensors = |builder: &mut Builder, count: usize| {
-        let given = inputs[..count].iter().filter(|input| input.example.is_some());
-        given.map(|input| builder.tensor(input, kind)).collect::<Result<Vec<_>>>()
-    };
-    let plain = |builder: &mut Builder, operator: &str, count: usize| {
-        // Past them is at most a factor, such as `alpha`.
-        let is_neutral = |extra: &Operand| extra.example.iter().all(|t| t.double_value(&[]) == 1.0);
-        ensure!(inputs[count..].iter().all(is_neutral), "it has a factor");
-        let arguments = tensors(builder, count)?;
-        Ok(builder.apply(operator, arguments, []))
-    };
-    let integers = |place: usize| example(&inputs[place]).map(host::to_vec::<i64>);
-    let axis = |place: usize| integers(place).map(|values| Attribute::int("axis", values[0]));
-
-    Ok(match name {
-        "to" => builder.tensor(&inputs[0], kind)?,
-        "relu" => plain(builder, "Relu", 1)?,
-        "sigmoid" => plain(builder, "Sigmoid", 1)?,
-        "tanh" => plain(builder, "Tanh", 1)?,
-        "add" => plain(builder, "Add", 2)?,
-        "sub" => plain(builder, "Sub", 2)?,
-        "mul" => plain(builder, "Mul", 2)?,
-        "div" => plain(builder, "Div", 2)?,
-        "clamp" => {
-            let bound = |input: &Operand| match input.example {
-                Some(_) => builder.tensor(input, kind),
-                None => Ok(String::new()),
-            };
-            let arguments = inputs.iter().map(bound).collect::<Result<Vec<_>>>()?;
-            builder.apply("Clip", arguments, [])
-        }
+fn compute(call: &mut Call, name: &str) -> Result<String> {
+    if let Some(&(_, operator, count)) = PLAIN.iter().find(|(known, ..)| *known == name) {
+        ensure!(name != "div" || call.inputs.len() == 2, "it rounds");
+        return call.plain(operator, count);
+    }
+    match name {
+        "to" | "contiguous" | "clone" | "detach" | "dropout" | "feature_dropout" => call.tensor(0),
+        "clamp" | "hardtanh" => call.apply("Clip", 3, vec![]),
+        "softmax" => call.apply("Softmax", 1, vec![call.axis(1)?]),
         "eq" => {
-            let (left, kind) = own(builder, &inputs[0])?;
-            let right = builder.tensor(&inputs[1], kind)?;
-            builder.apply("Equal", [left, right], [])
+            let (left, kind) = call.own(0)?;
+            let right = call.tensor_as(1, kind)?;
+            Ok(call.builder.apply("Equal", [left, right], []))
+        }
+        "masked_fill" => {
+            let arguments = [call.tensor_as(1, Kind::Bool)?, call.tensor(2)?, call.tensor(0)?];
+            Ok(call.builder.apply("Where", arguments, []))
         }
         "addcmul" => {
-            let mut arguments = tensors(builder, 3)?;
-            let product = builder.apply("Mul", arguments.split_off(1), []);
-            builder.apply("Add", arguments.into_iter().chain([product]), [])
-        }
-        "linear" => {
-            ensure!(result.dim() == 2, "its input is not a matrix");
-            let arguments = tensors(builder, 3)?;
-            builder.apply("Gemm", arguments, [Attribute::int("transB", 1)])
-        }
-        "_convolution" => {
-            ensure!(integers(6)? == [0], "it is transposed");
-            let arguments = tensors(builder, 3)?;
-            let attributes = [
-                Attribute::ints("strides", integers(3)?),
-                Attribute::ints("pads", integers(4)?.repeat(2)),
-                Attribute::ints("dilations", integers(5)?),
-                Attribute::int("group", integers(8)?[0]),
-            ];
-            builder.apply("Conv", arguments, attributes)
+            let factors = [call.tensor(1)?, call.tensor(2)?];
+            let terms = [call.tensor(0)?, call.builder.apply("Mul", factors, [])];
+            Ok(call.builder.apply("Add", terms, []))
         }
         "argmax" => {
-            let (input, _) = own(builder, &inputs[0])?;
-            builder.apply(
-                "ArgMax",
-                [input],
-                [axis(1)?, Attribute::int("keepdims", integers(2)?[0])],
-            )
+            let ((input, _), keeps) = (call.own(0)?, Attribute::int("keepdims", call.integer(2)?));
+            let attributes = [call.axis(1)?, keeps];
+            Ok(call.builder.apply("ArgMax", [input], attributes))
         }
-        "reshape" | "view" | "flatten" | "unsqueeze" => {
-            let sizes = result.size().into_iter().zip(example(&twin.outputs[0])?.size());
-            let shape: Vec<_> =
-                sizes.map(|(one, other)| if one == other { one } else { -1 }).collect();
-            let arguments = [builder.tensor(&inputs[0], kind)?, builder.integers(&shape)?];
-            builder.apply("Reshape", arguments, [])
+        "sum" | "mean" => {
+            ensure!(call.inputs.len() == 4, "it mixes the rows of a batch");
+            let (input, keeps) = (call.tensor(0)?, Attribute::int("keepdims", call.integer(2)?));
+            let operator = if name == "sum" { "ReduceSum" } else { "ReduceMean" };
+            call.with_lists(operator, input, &[&call.integers(1)?], vec![keeps])
+        }
+        _ => rearrange(call, name),
+    }
+}
+
+fn rearrange(call: &mut Call, name: &str) -> Result<String> {
+    let rank = call.result()?.dim() as i64;
+    match name {
+        "reshape" | "view" | "flatten" | "squeeze" | "unsqueeze" => {
+            let input = call.tensor(0)?;
+            call.reshape(input)
         }
         "permute" => {
-            let order =
-                integers(1)?.iter().map(|axis| axis.rem_euclid(result.dim() as i64)).collect();
-            let arguments = tensors(builder, 1)?;
-            builder.apply("Transpose", arguments, [Attribute::ints("perm", order)])
+            let order = call.integers(1)?.iter().map(|axis| axis.rem_euclid(rank)).collect();
+            call.apply("Transpose", 1, vec![Attribute::ints("perm", order)])
         }
-        "select" => {
-            let index = builder.constant(&Tensor::from(integers(2)?[0]))?;
-            let input = builder.tensor(&inputs[0], kind)?;
-            builder.apply("Gather", [input, index], [axis(1)?])
+        "transpose" => {
+            let mut order = Vec::from_iter(0..rank);
+            order.swap(
+                call.integer(1)?.rem_euclid(rank) as usize,
+                call.integer(2)?.rem_euclid(rank) as usize,
+            );
+            call.apply("Transpose", 1, vec![Attribute::ints("perm", order)])
+        }
+        "narrow" | "slice" => {
+            let bound = |place, none| if call.has(place) { call.integer(place) } else { Ok(none) };
+            let (axis, start, second, step) =
+                (call.integer(1)?, bound(2, 0)?, bound(3, i64::MAX)?, bound(4, 1)?);
+            let (input, end) =
+                (call.tensor(0)?, if name == "narrow" { start + second } else { second });
+            call.with_lists("Slice", input, &[&[start], &[end], &[axis], &[step]], vec![])
+        }
+        "select" | "index_select" => {
+            let (arguments, axis) =
+                ([call.tensor(0)?, call.tensor_as(2, Kind::Int64)?], call.axis(1)?);
+            Ok(call.builder.apply("Gather", arguments, [axis]))
+        }
+        "embedding" => {
+            let arguments = [call.tensor(0)?, call.tensor_as(1, Kind::Int64)?];
+            Ok(call.builder.apply("Gather", arguments, []))
+        }
+        "expand_as" => {
+            let (like, _) = call.own(1)?;
+            let arguments = [call.tensor(0)?, call.builder.apply("Shape", [like], [])];
+            Ok(call.builder.apply("Expand", arguments, []))
         }
         "cat" | "stack" => {
-            let mut parts = Vec::new();
-            for part in builder.list(&inputs[0])? {
-                let mut part = builder.cast(part, kind)?;
-                if name == "stack" {
-                    let axes = builder.integers(&integers(1)?)?;
-                    part = builder.apply("Unsqueeze", [part, axes], []);
-                }
-                parts.push(part);
+            let (kind, axis, mut parts) =
+                (call.result().map(Tensor::kind)?, call.integer(1)?, Vec::new());
+            for part in call.builder.list(&call.inputs[0])? {
+                let part = call.builder.cast(part, kind)?;
+                parts.push(if name == "cat" {
+                    part
+                } else {
+                    call.with_lists("Unsqueeze", part, &[&[axis]], vec![])?
+                });
             }
-            builder.apply("Concat", parts, [axis(1)?])
+            Ok(call.builder.apply("Concat", parts, [Attribute::int("axis", axis)]))
         }
-        _ => bail!("Troupe does not know this operator"),
-    })
-}
-
-fn chunk(builder: &mut Builder, inputs: &[Operand]) -> Result<Vec<Typed>> {
-    let [count, axis] = [1, 2].map(|place| example(&inputs[place]).map(|t| t.int64_value(&[])));
-    let (axis, whole, (input, kind)) = (axis?, example(&inputs[0])?, own(builder, &inputs[0])?);
-    let (mut chunks, mut start) = (Vec::new(), 0);
-    for part in whole.chunk(count?, axis) {
-        let end = start + part.size()[axis.rem_euclid(whole.dim() as i64) as usize];
-        let mut arguments = vec![input.clone()];
-        for value in [start, end, axis] {
-            arguments.push(builder.integers(&[value])?);
-        }
-        chunks.push((builder.apply("Slice", arguments, []), kind));
-        start = end;
+        _ => match layers::translate(call, name)? {
+            Some(result) => Ok(result),
+            None => bail!("Troupe does not know this operator, though `torch.onnx.export` may"),
+        },
     }
-    Ok(chunks)
-}
-
-/// The value of `operand`, in its own dtype.
-fn own(builder: &mut Builder, operand: &Operand) -> Result<(String, Kind)> {
-    let kind = example(operand)?.kind();
-    Ok((builder.tensor(operand, kind)?, kind))
 }

@@ -54,6 +54,8 @@ pub struct Node {
 pub struct Attribute {
     #[prost(string, tag = "1")]
     name: String,
+    #[prost(float, optional, tag = "2")]
+    real: Option<f32>,
     #[prost(int64, optional, tag = "3")]
     value: Option<i64>,
     #[prost(int64, repeated, tag = "8")]
@@ -65,6 +67,10 @@ pub struct Attribute {
 impl Attribute {
     pub fn int(name: &str, value: i64) -> Self {
         Self { name: name.into(), value: Some(value), kind: 2, ..Default::default() }
+    }
+
+    pub fn float(name: &str, value: f64) -> Self {
+        Self { name: name.into(), real: Some(value as f32), kind: 1, ..Default::default() }
     }
 
     pub fn ints(name: &str, ints: Vec<i64>) -> Self {

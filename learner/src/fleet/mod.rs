@@ -22,7 +22,7 @@ use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::{Config, LimitsConfig};
 use troupe_common::rollout::{Credit, Invalid, Rollout, Score, Version, Weights};
 use troupe_common::scenes::{self, Assignment, Scene, SceneError};
-use troupe_common::schema::Spaces;
+use troupe_common::spaces::Spaces;
 use troupe_common::times::Times;
 use troupe_common::wire::{Fingerprints, Ready, RolloutFormat};
 use troupe_store::{Checkpoint, Counters};
@@ -177,9 +177,11 @@ impl Fleet {
     pub fn handle_ready(
         &mut self,
         lease: Lease,
-        ready: Ready,
+        mut ready: Ready,
         now: Instant,
     ) -> Result<(), Refusal> {
+        ready.spaces =
+            ready.spaces.for_network(&self.config.network).map_err(Refusal::OtherSpaces)?;
         let member = self.roster.hear_from(lease)?;
         if ready.groups.iter().sum::<usize>() > member.envs
             || !(member.groups.is_empty() || member.groups == ready.groups)

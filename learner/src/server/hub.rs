@@ -6,13 +6,14 @@ use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
+use bytes::Bytes;
 use tokio::sync::{mpsc, watch};
 use tonic::Status;
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::Config;
 use troupe_common::rollout::{Rollout, Score, Weights};
 use troupe_common::scenes::Scene;
-use troupe_common::schema::Spaces;
+use troupe_common::spaces::Spaces;
 use troupe_proto::v1::join_response::Message;
 use troupe_proto::v1::{self as proto, JoinResponse};
 use troupe_query::survey::{self, Survey};
@@ -65,6 +66,7 @@ pub struct Hub {
     /// Set by a signal. Ctrl-C reaches local actors too, and then their leaving is no news.
     stop: Arc<AtomicBool>,
     config_text: String,
+    encoder: Bytes,
     run: String,
     is_lockstep: bool,
 }
@@ -114,6 +116,7 @@ impl Hub {
             quiet_ticks: AtomicU64::new(0),
             stop,
             config_text: config.to_toml(),
+            encoder: config.network.encoder_module.clone(),
             run: counters.run.clone(),
             is_lockstep: config.fleet.lockstep,
         };
@@ -140,8 +143,10 @@ impl Hub {
             return Ok((lease, responses));
         }
         state.outboxes.insert(lease, outbox);
-        let (config, run) = (self.config_text.clone(), self.run.clone());
-        state.send(lease, Message::Welcome(proto::Welcome { lease: lease.0, config, run }));
+        let (config, run, encoder) =
+            (self.config_text.clone(), self.run.clone(), self.encoder.clone());
+        state
+            .send(lease, Message::Welcome(proto::Welcome { lease: lease.0, config, run, encoder }));
         if !is_local {
             tracing::info!(actor = name, lease = lease.0, "actor {name} joined");
         }

@@ -29,17 +29,21 @@ impl Adam {
 
     /// Moves `parameters`, zeroes `gradients`, and returns their norm before clipping.
     ///
-    /// A gradient that is not finite moves neither the parameters nor the moments. That is decided
-    /// on the device, so the host never waits.
+    /// A gradient that is not finite moves neither the parameters nor the moments, and nor does one
+    /// where `is_allowed` is false. That is decided on the device, so the host never waits.
     pub fn step(
         &mut self,
         parameters: &mut Tensor,
         gradients: &mut Tensor,
         learning_rate: f64,
         max_norm: f64,
+        is_allowed: Option<&Tensor>,
     ) -> Tensor {
         let norm = gradients.dot(gradients).sqrt();
-        let is_usable = norm.isfinite().to_kind(Kind::Float);
+        let is_usable = is_allowed
+            .into_iter()
+            .fold(norm.isfinite(), |all, is| all.logical_and(is))
+            .to_kind(Kind::Float);
         let scale = (norm.reciprocal() * max_norm).clamp_max(1.0) * &is_usable;
         let _ = gradients.g_mul_(&scale).nan_to_num_(0.0, 0.0, 0.0);
 
@@ -82,7 +86,7 @@ mod tests {
         for _ in 0..60 {
             reference.backward_step_clip_norm(&theirs.square().sum(Kind::Float), 2.0);
             let mut gradients = &ours * 2.0;
-            let _ = adam.step(&mut ours, &mut gradients, 0.1, 2.0);
+            let _ = adam.step(&mut ours, &mut gradients, 0.1, 2.0, None);
             assert!(ours.allclose(&theirs, 1e-4, 1e-5, false), "{ours} {theirs}");
             assert_eq!(to_vec::<f32>(&gradients), [0.0; 3]);
         }
@@ -95,14 +99,24 @@ mod tests {
         {
             let mut parameters = Tensor::from_slice(&[1.0f32, 2.0]);
             let mut adam = Adam::new(&parameters);
-            let _ =
-                adam.step(&mut parameters, &mut Tensor::from_slice(&[3f32, 4.0]), 0.1, max_norm);
+            let _ = adam.step(
+                &mut parameters,
+                &mut Tensor::from_slice(&[3f32, 4.0]),
+                0.1,
+                max_norm,
+                None,
+            );
             let state = |parameters: &Tensor, adam: &Adam| {
                 [parameters, &adam.mean, &adam.mean_square, &adam.peak].map(to_vec::<f32>)
             };
             let before = state(&parameters, &adam);
-            let norm =
-                adam.step(&mut parameters, &mut Tensor::from_slice(&[3.0, bad]), 0.1, max_norm);
+            let norm = adam.step(
+                &mut parameters,
+                &mut Tensor::from_slice(&[3.0, bad]),
+                0.1,
+                max_norm,
+                None,
+            );
             assert!(!norm.double_value(&[]).is_finite());
             assert_eq!(state(&parameters, &adam), before);
         }

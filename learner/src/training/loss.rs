@@ -2,7 +2,7 @@
 
 use tch::{Kind, Tensor};
 use troupe_common::config::PpoConfig;
-use troupe_policy::categorical::Likelihood;
+use troupe_policy::distribution::Likelihood;
 
 /// What is fixed for the length of an update. Each is `[B]`.
 pub struct Targets {
@@ -42,6 +42,13 @@ pub struct Losses {
     pub entropy: Tensor,
     pub approx_kl: Tensor,
     pub clip_fraction: Tensor,
+}
+
+/// An estimate of the KL divergence that is never negative, and so varies less than `approx_kl`
+/// (Schulman 2020).
+pub fn divergence(new: &Likelihood, targets: &Targets) -> Tensor {
+    let log_ratio = new.log_probs.detach() - &targets.old_log_probs;
+    ((log_ratio.expm1() - log_ratio) * &targets.weights).mean(Kind::Float)
 }
 
 pub fn ppo(

@@ -1,6 +1,7 @@
 //! From a batch to new weights.
 
 mod adam;
+mod appraisal;
 pub mod batch;
 pub mod loss;
 mod moments;

@@ -14,6 +14,8 @@ use super::adam::Adam;
 
 const ADAM_STEPS: &str = "adam.steps";
 const RNG: &str = "rng";
+/// What another run's normalisers count for.
+const INHERITED_BATCHES: f64 = 10.0;
 
 impl Trainer {
     pub fn save(&self) -> BTreeMap<String, Array> {
@@ -35,6 +37,27 @@ impl Trainer {
         self.adam.steps = steps.double_value(&[]) as u64;
         self.rng = Rng::from_seed(host::to_vec(&rng).try_into().expect("its shape was checked"));
         Ok(())
+    }
+
+    /// Takes another run's weights and normalisers, wherever their names and shapes are this one's.
+    /// Gives the names of the weights that were taken, and of those that were not.
+    pub fn inherit(&mut self, arrays: &BTreeMap<String, Array>) -> [Vec<String>; 2] {
+        let (mut taken, mut new) = (Vec::new(), Vec::new());
+        for (name, mut tensor) in self.tensors(&Tensor::new(), &Tensor::new()) {
+            if let Some(own) = name.strip_prefix(POLICY_PREFIX) {
+                let fits = host::fill(&mut tensor, arrays, &name).is_ok();
+                if fits { &mut taken } else { &mut new }.push(own.to_owned());
+            } else if name.starts_with("normalizer.") {
+                let _ = host::fill(&mut tensor, arrays, &name);
+            }
+        }
+        // So that a new task's own scale soon takes over.
+        let batch = (self.config.batch * self.config.rollout) as f64;
+        let observed = self.observation_moments.iter_mut().map(|(_, moments)| moments);
+        for moments in observed.chain(&mut self.return_moments) {
+            moments.count = moments.count.clamp_max(INHERITED_BATCHES * batch);
+        }
+        [taken, new]
     }
 
     /// Views of everything that is saved. The caller holds the two parts that are not tensors.

@@ -1,6 +1,8 @@
 //! How far through its budget a run is, which is what schedules follow.
 
-use troupe_common::config::Config;
+use std::f64::consts::PI;
+
+use troupe_common::config::{Config, PpoConfig, Schedule};
 use troupe_store::{Counters, ScheduleAnchor};
 
 pub fn budget_is_spent(config: &Config, counters: &Counters) -> bool {
@@ -29,9 +31,19 @@ pub fn rebudget(saved: &Config, config: &Config, counters: &mut Counters) {
     }
 }
 
-/// From `start` at no progress to `start * final_scale` at the end.
-pub fn anneal(start: f64, final_scale: f64, progress: f64) -> f64 {
-    start * (1.0 + (final_scale - 1.0) * progress)
+/// The config with its scheduled values as they are at `progress`.
+pub fn at(config: &PpoConfig, progress: f64) -> PpoConfig {
+    let moved = match config.schedule {
+        Schedule::Linear => progress,
+        Schedule::Cosine => (1.0 - (PI * progress).cos()) / 2.0,
+    };
+    let anneal = |start: f64, final_scale: f64| start * (1.0 + (final_scale - 1.0) * moved);
+    PpoConfig {
+        learning_rate: anneal(config.learning_rate, config.final_learning_rate_scale),
+        entropy_coef: anneal(config.entropy_coef, config.final_entropy_scale),
+        clip: anneal(config.clip, config.final_clip_scale),
+        ..config.clone()
+    }
 }
 
 #[cfg(test)]
@@ -48,7 +60,17 @@ mod tests {
         assert_eq!(progress(&budget(Some(100), None), &counters), 0.25);
         assert_eq!(progress(&budget(Some(100), Some(10.0)), &counters), 0.5);
         assert_eq!(progress(&budget(Some(20), Some(10.0)), &counters), 1.0);
-        assert_eq!(anneal(8.0, 0.5, 0.5), 6.0);
+    }
+
+    #[test]
+    fn values_move_to_their_final_scales_in_either_shape() {
+        let linear = PpoConfig { clip: 8.0, final_clip_scale: 0.5, ..Default::default() };
+        let cosine = PpoConfig { schedule: Schedule::Cosine, ..linear.clone() };
+        assert_eq!([0.0, 0.25, 1.0].map(|progress| at(&linear, progress).clip), [8.0, 7.0, 4.0]);
+        assert_eq!(
+            [0.0, 1.0 / 3.0, 1.0].map(|progress| at(&cosine, progress).clip as f32),
+            [8.0, 7.0, 4.0]
+        );
     }
 
     #[test]

@@ -7,16 +7,17 @@ use tch::{Device, Tensor};
 use troupe_common::config::{Config, PpoConfig};
 use troupe_common::even_split;
 use troupe_common::rollout::Rollout;
-use troupe_common::schema::Spaces;
-use troupe_policy::{Inputs, Policy, Rng, Scale, TooLarge, categorical, host};
+use troupe_common::spaces::Spaces;
+use troupe_policy::{Inputs, NetworkError, Policy, Rng, Scale, distribution, host};
 use troupe_store::UpdateMetrics;
 
 use super::adam::Adam;
+use super::appraisal::Appraisal;
 use super::loss::{self, Coefficients, Targets};
 use super::moments::Moments;
 use super::prepared::Prepared;
-use super::returns::{Steps, gae};
-use super::schedule::anneal;
+use super::returns::Estimates;
+use super::schedule;
 
 /// Everything that an update changes.
 pub struct Trainer {
@@ -27,7 +28,7 @@ pub struct Trainer {
     pub(super) return_moments: Option<Moments>,
     pub(super) rng: Rng,
     gradients: Tensor,
-    config: PpoConfig,
+    pub(super) config: PpoConfig,
 }
 
 pub struct Report {
@@ -39,7 +40,7 @@ pub struct Report {
 
 impl Trainer {
     /// With newly initialised weights.
-    pub fn new(config: &Config, spaces: &Spaces, device: Device) -> Result<Self, TooLarge> {
+    pub fn new(config: &Config, spaces: &Spaces, device: Device) -> Result<Self, NetworkError> {
         let policy = Policy::new(&config.network, spaces, device)?;
         let mut rng = Rng::seed_from_u64(config.seed);
         policy.parameters().initialize(&mut rng);
@@ -75,22 +76,20 @@ impl Trainer {
         progress: f64,
         is_stopping: &dyn Fn() -> bool,
     ) -> Report {
-        let config = self.config.clone();
-        let learning_rate =
-            anneal(config.learning_rate, config.final_learning_rate_scale, progress);
-        let entropy = anneal(config.entropy_coef, config.final_entropy_scale, progress);
-        let coefficients = Coefficients { entropy, ..(&config).into() };
-
-        let Rollout { envs, rewards, values, next_values, outcomes, .. } = batch;
-        let steps = Steps { envs: *envs, rewards, values, next_values, outcomes };
-        let advantages = gae(&steps, config.gamma as f32, config.lambda as f32);
-        let returns: Vec<f32> =
-            advantages.iter().zip(values).map(|(advantage, value)| advantage + value).collect();
-        let transitions: Vec<usize> =
-            (0..outcomes.len()).filter(|&row| outcomes[row].is_transition()).collect();
+        let config = schedule::at(&self.config, progress);
+        let (learning_rate, coefficients) = (config.learning_rate, Coefficients::from(&config));
+        let transitions = transitions(batch);
         if transitions.is_empty() {
             return Report { metrics: None, skipped_minibatches: 0 };
         }
+        let (rows, device) = (batch.outcomes.len(), self.policy.device());
+        let upload = |values: &[f32]| host::upload(Tensor::from_slice(values), device);
+        let observations = self.policy.observations(&batch.observations, rows);
+        let state = upload(&batch.state).view(self.policy.state_shape(batch.envs));
+        let (mask, actions) = (batch.mask(), upload(&batch.actions).view([rows as i64, -1]));
+        let inputs = Inputs { observations: &observations, state: &state, mask: &mask };
+        let appraisal = Appraisal::new(&config, batch, &mut self.policy, &inputs, &actions);
+        let returns = &appraisal.estimates.returns;
         // Finite rewards can still add up to too much, and that must not reach the normaliser.
         if !returns.iter().all(|value| value.is_finite()) {
             let skipped_minibatches = (config.epochs * config.minibatches) as u64;
@@ -99,10 +98,13 @@ impl Trainer {
         // Otherwise the first targets would be in the env's own units, however large or small.
         let is_first = self.adam.steps == 0;
         if is_first {
-            self.absorb_returns(&returns, &transitions);
+            self.absorb_returns(returns, &transitions);
         }
-        let prepared = self.prepare(batch, &advantages, &returns, &transitions);
+        let targets = self.targets(&appraisal, &transitions);
+        let prepared = Prepared { observations, state, mask, actions, targets };
 
+        let layout = self.policy.spaces().layout().clone();
+        let mut is_near: Option<Tensor> = None;
         let mut log_prob_gap = None;
         let mut diagnostics = Vec::new();
         let mut order: Vec<usize> = (0..batch.envs).collect();
@@ -114,16 +116,22 @@ impl Trainer {
                 let Prepared { observations, state, mask, actions, targets } =
                     &prepared.select(sequences);
                 let unroll = self.policy.unroll(&Inputs { observations, state, mask });
-                let likelihood = categorical::likelihood(&unroll.logits, actions);
+                let likelihood = distribution::likelihood(&layout, &unroll.distribution, actions);
                 let losses =
                     loss::ppo(&likelihood, &unroll.normalized_values, targets, &coefficients);
                 unroll.backward(&losses.total);
+                // The first step is always taken, or lag alone could stop all learning.
+                if let Some(limit) = config.kl_limit.filter(|_| !diagnostics.is_empty()) {
+                    let is_within = loss::divergence(&likelihood, targets).le(limit);
+                    is_near = Some(is_near.iter().fold(is_within, |all, is| all.logical_and(is)));
+                }
                 let mut parameters = self.policy.parameters().trained();
                 let norm = self.adam.step(
                     &mut parameters,
                     &mut self.gradients,
                     learning_rate,
                     config.max_grad_norm,
+                    is_near.as_ref(),
                 );
 
                 log_prob_gap.get_or_insert_with(|| {
@@ -138,7 +146,10 @@ impl Trainer {
                     norm,
                 ];
                 diagnostics.extend(row.map(|scalar| scalar.detach()));
-                if is_stopping() {
+                // A GPU is not waited for, and goes through the rest without moving.
+                let is_too_far =
+                    device == Device::Cpu && is_near.iter().any(|is| is.int64_value(&[]) == 0);
+                if is_too_far || is_stopping() {
                     break 'epochs;
                 }
             }
@@ -147,7 +158,7 @@ impl Trainer {
         // Only now, so that all minibatches see the statistics that the actors saw.
         self.absorb_observations(&prepared.observations, &transitions);
         if !is_first {
-            self.absorb_returns(&returns, &transitions);
+            self.absorb_returns(returns, &transitions);
         }
 
         // The update's one read from the device.
@@ -160,6 +171,7 @@ impl Trainer {
                 finite.iter().map(|row| row[column]).sum::<f32>() / finite.len().max(1) as f32
             });
         let variance = |column: &[f32]| mean_and_variance(column, &transitions).1;
+        let errors = Vec::from_iter(returns.iter().zip(&appraisal.values).map(|(a, b)| a - b));
         Report {
             skipped_minibatches: (rows.len() - finite.len()) as u64,
             metrics: (!finite.is_empty()).then(|| UpdateMetrics {
@@ -170,45 +182,48 @@ impl Trainer {
                 approx_kl,
                 clip_fraction,
                 grad_norm,
-                explained_variance: (1.0 - variance(&advantages) / variance(&returns).max(1e-12))
-                    as f32,
-                value_mean: mean_and_variance(values, &transitions).0 as f32,
-                log_prob_gap: gap[0],
+                explained_variance: (1.0 - variance(&errors) / variance(returns).max(1e-12)) as f32,
+                value_mean: mean_and_variance(&appraisal.values, &transitions).0 as f32,
+                log_prob_gap: transitions
+                    .iter()
+                    .map(|&row| (appraisal.log_probs[row] - batch.log_probs[row]).abs())
+                    .fold(gap[0], f32::max),
                 ..Default::default()
             }),
         }
     }
 
+    /// Fills the normalisers from random actions, and changes no weight. Gives the number of steps.
+    pub fn warm_up(&mut self, batch: &Rollout) -> usize {
+        let transitions = transitions(batch);
+        let returns = Appraisal::by_actors(&self.config, batch).estimates.returns;
+        if !transitions.is_empty() && returns.iter().all(|value| value.is_finite()) {
+            let observations = self.policy.observations(&batch.observations, batch.outcomes.len());
+            self.absorb_observations(&observations, &transitions);
+            self.absorb_returns(&returns, &transitions);
+        }
+        transitions.len()
+    }
+
     /// Steps that are not `transitions` get no weight.
-    fn prepare(
-        &self,
-        batch: &Rollout,
-        advantages: &[f32],
-        returns: &[f32],
-        transitions: &[usize],
-    ) -> Prepared {
-        let rows = batch.outcomes.len();
-        let device = self.policy.device();
-        let upload = |values: &[f32]| host::upload(Tensor::from_slice(values), device);
+    fn targets(&self, appraisal: &Appraisal, transitions: &[usize]) -> Targets {
+        let Appraisal { estimates: Estimates { advantages, returns }, log_probs, values } =
+            appraisal;
+        let upload =
+            |values: &[f32]| host::upload(Tensor::from_slice(values), self.policy.device());
         let in_value_units =
             |values| self.policy.value_scale().normalize(self.policy.parameters(), &upload(values));
         let (mean, variance) = mean_and_variance(advantages, transitions);
-        let mut weights = vec![0.0; rows];
+        let mut weights = vec![0.0; values.len()];
         for &row in transitions {
-            weights[row] = rows as f32 / transitions.len() as f32;
+            weights[row] = values.len() as f32 / transitions.len() as f32;
         }
-        Prepared {
-            observations: self.policy.observations(&batch.observations, rows),
-            state: upload(&batch.state).view(self.policy.state_shape(batch.envs)),
-            mask: batch.mask(),
-            actions: host::upload(Tensor::from_slice(&batch.actions), device),
-            targets: Targets {
-                old_log_probs: upload(&batch.log_probs),
-                old_values: in_value_units(&batch.values),
-                advantages: (upload(advantages) - mean) / (variance.sqrt() + 1e-8),
-                returns: in_value_units(returns),
-                weights: upload(&weights),
-            },
+        Targets {
+            old_log_probs: upload(log_probs),
+            old_values: in_value_units(values),
+            advantages: (upload(advantages) - mean) / (variance.sqrt() + 1e-8),
+            returns: in_value_units(returns),
+            weights: upload(&weights),
         }
     }
 
@@ -224,6 +239,11 @@ impl Trainer {
             moments.absorb(&observations[*leaf], transitions, self.policy.parameters());
         }
     }
+}
+
+/// The rows that are not void.
+fn transitions(batch: &Rollout) -> Vec<usize> {
+    (0..batch.outcomes.len()).filter(|&row| batch.outcomes[row].is_transition()).collect()
 }
 
 fn mean_and_variance(column: &[f32], rows: &[usize]) -> (f64, f64) {

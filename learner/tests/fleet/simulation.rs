@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use troupe_common::config::Config;
 use troupe_common::rollout::{Credit, Outcome, Rollout, Score};
 use troupe_common::scenes::{Assignment, Scene};
-use troupe_common::schema::{SpaceTrees, Spaces};
 use troupe_common::space::Leaf;
+use troupe_common::spaces::{SpaceTrees, Spaces};
 use troupe_common::tree::Tree;
 use troupe_common::wire::Ready;
 use troupe_learner::fleet::{Effect, Fault, Fleet, Hello, Lease, Refusal, Start, TICK};
@@ -40,7 +40,9 @@ pub struct Simulation {
 
 pub fn ready(assignment: u64, envs: usize) -> Ready {
     let choice = || Tree::Leaf(Leaf::Discrete { n: 2, start: 0 });
-    let spaces = Spaces::try_from(SpaceTrees { observation: choice(), action: choice() }).unwrap();
+    let spaces =
+        Spaces::try_from(SpaceTrees { has_mask: false, observation: choice(), action: choice() })
+            .unwrap();
     let fingerprints = [("module rooms".to_owned(), "1".to_owned())].into();
     Ready { assignment, spaces, groups: vec![envs], fingerprints, episodes: Vec::new() }
 }

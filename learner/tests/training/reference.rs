@@ -1,14 +1,16 @@
-//! GAE and the PPO losses against DI-engine's recorded results.
+//! GAE, V-trace and the PPO losses against DI-engine's recorded results.
 
 use std::collections::BTreeMap;
-use std::f64::consts::TAU;
 
 use serde_json::Value;
-use tch::{Kind, Tensor};
+use tch::Tensor;
+use troupe_common::action::ActionLayout;
+use troupe_common::feature::Affine;
 use troupe_common::rollout::Outcome;
+use troupe_common::space::Choice;
 use troupe_learner::training::loss::{self, Coefficients, Targets};
-use troupe_learner::training::returns::{Steps, gae};
-use troupe_policy::categorical::{self, Likelihood};
+use troupe_learner::training::returns::{Estimates, Steps, Truncation, gae, vtrace};
+use troupe_policy::distribution;
 use troupe_policy::host::to_vec;
 
 use crate::DEVICE;
@@ -50,10 +52,11 @@ fn assert_outputs(case: &Value, result: impl Fn(&str) -> Vec<f32>) {
     }
 }
 
-#[test]
-fn gae_matches_the_reference() {
-    for case in cases("gae") {
-        let input = |name: &str| numbers(&case["inputs"][name]);
+/// `estimate` takes the steps, and the numbers of an input or a parameter by its name.
+fn check_estimates(group: &str, estimate: impl Fn(&Steps, &dyn Fn(&str) -> Vec<f32>) -> Estimates) {
+    for case in cases(group) {
+        let input =
+            |name: &str| numbers(case["inputs"].get(name).unwrap_or_else(|| &case["params"][name]));
         let outcomes: Vec<_> = (input("terminated").into_iter().zip(input("truncated")))
             .map(|flags| match flags {
                 (1.0, _) => Outcome::Terminated,
@@ -68,23 +71,29 @@ fn gae_matches_the_reference() {
             next_values: &input("next_value"),
             outcomes: &outcomes,
         };
-        let param = |name: &str| numbers(&case["params"][name])[0];
-        let advantages = gae(&steps, param("gamma"), param("lambda"));
+        let estimates = estimate(&steps, &input);
         assert_outputs(&case, |name| match name {
-            "advantage" => advantages.clone(),
-            "return" => advantages.iter().zip(steps.values).map(|(a, value)| a + value).collect(),
+            "advantage" => estimates.advantages.clone(),
+            "return" | "target" => estimates.returns.clone(),
             other => panic!("unknown output {other}"),
         });
     }
 }
 
-/// Troupe has no continuous actions, but its loss takes any distribution.
-fn gaussian(mean: &Tensor, std: &Tensor, action: &Tensor) -> Likelihood {
-    let total = |terms: Tensor| terms.sum_dim_intlist(1, false, Kind::Float);
-    Likelihood {
-        log_probs: total(((action - mean) / std).square() * -0.5 - std.log() - TAU.ln() / 2.0),
-        entropy: total(std.log() + (TAU.ln() + 1.0) / 2.0),
-    }
+#[test]
+fn gae_matches_the_reference() {
+    check_estimates("gae", |steps, input| gae(steps, input("gamma")[0], input("lambda")[0]));
+}
+
+#[test]
+fn vtrace_matches_the_reference() {
+    check_estimates("vtrace", |steps, input| {
+        let log_probs = input("logp_target").into_iter().zip(input("logp_behaviour"));
+        let ratios = Vec::from_iter(log_probs.map(|(now, then)| (now - then).exp()));
+        let [gamma, lambda, rho, c, policy_rho] =
+            ["gamma", "lambda", "rho_max", "c_max", "pg_rho_max"].map(|name| input(name)[0]);
+        vtrace(steps, &ratios, gamma, lambda, Truncation { rho, c, policy_rho })
+    });
 }
 
 #[test]
@@ -100,10 +109,16 @@ fn the_ppo_losses_and_their_gradients_match_the_reference() {
         let params = &case["params"];
         let likelihood = |age: &str| {
             let of = |name: &str| &inputs[&*format!("{name}_{age}")];
-            if params["distribution"] == "gaussian" {
-                return gaussian(of("mean"), of("std"), &inputs["action"]);
-            }
-            categorical::likelihood(of("logits"), &inputs["action"].to_kind(Kind::Int64))
+            let mut layout = ActionLayout::default();
+            let parameters = if params["distribution"] == "gaussian" {
+                layout.reals = vec![Affine::new(1.0, 0.0); of("mean").size()[1] as usize];
+                Tensor::cat(&[of("mean"), &of("std").log()], 1)
+            } else {
+                layout.choices = vec![Choice { n: of("logits").size()[1] as usize, start: 0 }];
+                of("logits").shallow_clone()
+            };
+            let actions = inputs["action"].view([-1, layout.width() as i64]);
+            distribution::likelihood(&layout, &parameters, &actions)
         };
         let targets = Targets {
             old_log_probs: likelihood("old").log_probs,

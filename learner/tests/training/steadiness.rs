@@ -4,8 +4,8 @@ use rand::{RngExt, SeedableRng};
 use tch::{Device, Tensor};
 use troupe_common::config::Config;
 use troupe_common::rollout::{Outcome, Rollout};
-use troupe_common::schema::{SpaceTrees, Spaces};
 use troupe_common::space::{DType, Leaf};
+use troupe_common::spaces::{SpaceTrees, Spaces};
 use troupe_common::tree::Tree;
 use troupe_learner::training::Trainer;
 use troupe_policy::{Policy, Rng, categorical, host};
@@ -22,7 +22,7 @@ fn play(policy: &mut Policy, rng: &mut Rng) -> Rollout {
         vec![bytemuck::pod_collect_to_vec(&Vec::from_iter(halves.iter().flat_map(lit))).into()];
     let state = Tensor::zeros(policy.state_shape(ROWS), tch::kind::FLOAT_CPU);
     let step = policy.step_on_bytes(&observations, &state, &[false; ROWS]);
-    let logits = host::to_vec::<f32>(&step.logits);
+    let logits = host::to_vec::<f32>(&step.distribution);
     let (actions, log_probs): (Vec<_>, _) =
         logits.chunks(2).map(|row| categorical::sample(row, rng)).unzip();
     Rollout {
@@ -38,7 +38,7 @@ fn play(policy: &mut Policy, rng: &mut Rng) -> Rollout {
         next_values: vec![0.0; ROWS],
         outcomes: vec![Outcome::Terminated; ROWS],
         observations,
-        actions,
+        actions: actions.into_iter().map(|action| action as f32).collect(),
         log_probs,
         ..Default::default()
     }
@@ -50,7 +50,7 @@ fn a_solved_task_stays_solved() {
     let observation =
         Tree::Leaf(Leaf::Box { dtype: DType::Float32, shape: vec![WIDTH], low: None, high: None });
     let action = Tree::Leaf(Leaf::Discrete { n: 2, start: 0 });
-    let spaces = Spaces::try_from(SpaceTrees { observation, action }).unwrap();
+    let spaces = Spaces::try_from(SpaceTrees { has_mask: false, observation, action }).unwrap();
     let mut trainer = Trainer::new(&config, &spaces, Device::Cpu).unwrap();
     let (mut actor, mut rng) =
         (Policy::new(&config.network, &spaces, Device::Cpu).unwrap(), Rng::seed_from_u64(0));

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use rand::{RngExt, SeedableRng};
 use troupe_common::config::Config;
 use troupe_common::rollout::{Episode, Outcome, Rollout};
-use troupe_common::schema::{SpaceTrees, Spaces};
 use troupe_common::space::{DType, Leaf};
+use troupe_common::spaces::{SpaceTrees, Spaces};
 use troupe_common::tree::Tree;
 use troupe_learner::fleet::Part;
 use troupe_learner::training::{Trainer, batch};
@@ -27,7 +27,11 @@ fn trainer(overrides: &[&str]) -> Trainer {
     );
     let observation = Leaf::Box { dtype: DType::Float32, shape: vec![1], low: None, high: None };
     let action = Leaf::Discrete { n: 2, start: 0 };
-    let trees = SpaceTrees { observation: Tree::Leaf(observation), action: Tree::Leaf(action) };
+    let trees = SpaceTrees {
+        has_mask: false,
+        observation: Tree::Leaf(observation),
+        action: Tree::Leaf(action),
+    };
     let config = Config::parse(&text, &overrides).unwrap();
     Trainer::new(&config, &Spaces::try_from(trees).unwrap(), *DEVICE).unwrap()
 }
@@ -44,7 +48,7 @@ fn random_batch(seed: u64) -> Rollout {
         state: floats(ENVS * HIDDEN),
         first_mask: vec![true; ENVS],
         observations: column(&floats(ROWS)),
-        actions: (0..ROWS as i64).map(|row| row % 2).collect(),
+        actions: (0..ROWS).map(|row| (row % 2) as f32).collect(),
         log_probs: vec![0.5f32.ln(); ROWS],
         values: floats(ROWS),
         next_values: floats(ROWS),
@@ -67,7 +71,7 @@ fn a_reward_on_the_last_step_alone_favours_its_action() {
         let mut batch =
             Rollout { rewards: zeros(), values: zeros(), next_values: zeros(), ..random_batch(0) };
         batch.rewards[ROWS - 1] = last_reward;
-        assert_eq!(batch.actions[ROWS - 1], 1);
+        assert_eq!(batch.actions[ROWS - 1], 1.0);
         let mut trainer = trainer(&["ppo.entropy_coef=0", "ppo.lambda=0", "ppo.minibatches=1"]);
         trainer.update(&batch, 0.0, &|| false);
         saved::<f32>(&trainer, "policy.action_head.bias")

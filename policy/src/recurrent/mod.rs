@@ -104,9 +104,13 @@ impl Recurrent {
         let orthogonal = Init::Orthogonal { gain: 1.0 };
         let matrices: Vec<_> = (0..shape.layers)
             .map(|layer| {
-                let from_input =
-                    add("weight_ih", layer, &[gates, shape.layer_inputs(layer)], orthogonal);
-                (from_input, add("weight_hh", layer, &[gates, shape.hidden], orthogonal))
+                let from_input = add(
+                    "weight_ih",
+                    layer,
+                    &[gates, shape.layer_inputs(layer)],
+                    orthogonal.clone(),
+                );
+                (from_input, add("weight_hh", layer, &[gates, shape.hidden], orthogonal.clone()))
             })
             .collect();
         let layers = (matrices.into_iter().enumerate())

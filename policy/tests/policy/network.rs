@@ -3,8 +3,8 @@
 use rand::{RngExt, SeedableRng};
 use tch::{Kind, Tensor};
 use troupe_common::config::{Memory, NetworkConfig};
-use troupe_common::schema::{SpaceTrees, Spaces};
 use troupe_common::space::{DType, Leaf};
+use troupe_common::spaces::{SpaceTrees, Spaces};
 use troupe_common::tree::Tree;
 use troupe_policy::{Inputs, Policy, Rng, categorical, host};
 
@@ -17,6 +17,7 @@ fn boxed(dtype: DType, shape: &[usize]) -> Leaf {
 
 fn policy(leaves: &[Leaf], config: &NetworkConfig) -> Policy {
     let spaces = Spaces::try_from(SpaceTrees {
+        has_mask: false,
         observation: Tree::Tuple(leaves.iter().cloned().map(Tree::Leaf).collect()),
         action: Tree::Leaf(Leaf::Discrete { n: 3, start: 0 }),
     });
@@ -29,7 +30,7 @@ fn observe(leaf: &Leaf, rows: usize, rng: &mut Rng) -> Tensor {
     let blank = host::leaf_tensor(leaf, &vec![0; rows * leaf.bytes()], &[rows]);
     let range = match *leaf {
         Leaf::Discrete { n, start } => start..start + n as i64,
-        Leaf::Box { .. } => 0..4,
+        _ => 0..4,
     };
     let values: Vec<i64> = (0..blank.numel()).map(|_| rng.random_range(range.clone())).collect();
     Tensor::from_slice(&values).view_as(&blank).to_kind(blank.kind()).to(*DEVICE)
@@ -67,18 +68,18 @@ fn an_unroll_equals_its_steps_and_every_parameter_gets_a_gradient() {
                 &observations.each_ref().map(|all| all.narrow(0, (t * envs) as i64, envs as i64));
             let step = policy.step(&Inputs { observations, state: &state, mask });
             state = step.state;
-            logits.push(step.logits);
+            logits.push(step.distribution);
             values.push(step.values);
         }
         // Only now, so that the steps above take the kernels that acting does.
         let gradients = policy.parameters().track_gradients();
         let unroll =
             policy.unroll(&Inputs { observations: &observations, state: &first, mask: &mask });
-        assert_close(&unroll.logits, &Tensor::cat(&logits, 0), 1e-5, 0.0, "logits");
+        assert_close(&unroll.distribution, &Tensor::cat(&logits, 0), 1e-5, 0.0, "logits");
         assert_close(&unroll.normalized_values, &Tensor::cat(&values, 0), 1e-4, 0.0, "values");
 
-        let loss =
-            unroll.logits.square().sum(Kind::Float) + unroll.normalized_values.sum(Kind::Float);
+        let loss = unroll.distribution.square().sum(Kind::Float)
+            + unroll.normalized_values.sum(Kind::Float);
         unroll.backward(&loss);
         for entry in policy.parameters().entries().iter().filter(|entry| entry.is_trained) {
             assert!(

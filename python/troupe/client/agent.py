@@ -6,6 +6,7 @@ import random
 from typing import TYPE_CHECKING, Any
 
 from troupe.client.records import Step
+from troupe.client.spaces import map_leaves
 
 if TYPE_CHECKING:
     from troupe.client.client import Client
@@ -24,10 +25,26 @@ class Agent:
     def reset(self) -> None:
         self.last = None
 
-    def act(self, observation: Any) -> int:
-        state = self.last.state if self.last else None
-        seed = self._random.getrandbits(64)
+    def act(self, observation: Any, reward: float | None = None, action_mask: Any = None) -> Any:
+        """`reward` is the last step's. It and the mask are needed only by a run that takes them."""
+        inputs = {"action_mask": action_mask}
+        if self.last:
+            action = self._action(self.last)
+            inputs.update(previous_action=action, previous_reward=reward, is_first=False)
         self.last = self._client.act(
-            observation, state, sample=self._sample, seed=seed, is_batch=False
+            observation,
+            self.last.state if self.last else None,
+            sample=self._sample,
+            seed=self._random.getrandbits(64),
+            is_batch=False,
+            **{name: value for name, value in inputs.items() if value is not None},
         )
-        return int(self.last.actions[0])
+        return self._action(self.last)
+
+    @staticmethod
+    def _action(step: Step) -> Any:
+        def only_row(leaf: Any) -> Any:
+            is_integer = leaf.ndim == 1 and leaf.dtype.kind == "i"
+            return int(leaf[0]) if is_integer else leaf[0, ...].copy()
+
+        return map_leaves(only_row, step.actions)

@@ -130,23 +130,29 @@ class Client:
         sample: bool = False,
         seed: int | None = None,
         is_batch: bool = True,
+        **inputs: Any,
     ) -> Step:
         """One step of N agents, whose `observations` are nested as a vector env gives them.
 
         `state` is the last step's. A row of zeros opens an episode, and None opens one in each row.
         Actions are the likeliest, unless `sample` is set. Without `is_batch`, `observations` is one
         env's, and counts as a batch of one.
+
+        `inputs` are whichever of `action_mask`, `previous_action`, `previous_reward` and `is_first`
+        the run has. The last three are not needed where `state` is None.
         """
+        is_opening = state is None and inputs.keys() <= {"action_mask"}
+        spaces, inputs = self.spaces(), {**inputs, "observation": observations}
         reply = self._calls.call(
             "Query.Act",
             self._timeout,
-            observations=self.spaces().encode(observations, is_batch),
+            observations=spaces.encode(inputs, is_batch, is_opening),
             state=None if state is None else encode_array("state", state, _FLOAT32),
             sample=sample,
             seed=seed,
         )
         return Step(
-            actions=decode_array(reply.actions["action"]),
+            actions=spaces.decode_actions(reply.actions),
             values=np.array(reply.values[:], np.float32),
             log_probs=np.array(reply.log_probs[:], np.float32),
             state=decode_array(reply.state),

@@ -96,7 +96,8 @@ class Weights:
 class Step:
     """Each array has a row for each observation."""
 
-    actions: NDArray[np.int64]
+    actions: Any
+    """An array, or for a Dict or a Tuple, arrays in its nesting."""
     values: NDArray[np.float32]
     log_probs: NDArray[np.float32]
     state: NDArray[np.float32]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Union
 
@@ -12,15 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from troupe.client.calls import TroupeError
+from troupe.host.adapters import join_mask
 
 
 @dataclass(frozen=True)
 class Box:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    low: float
-    """The least over all elements, as `high` is the greatest."""
-    high: float
+    low: Any
+    """Each element's for actions. For observations, the least, as `high` is the greatest."""
+    high: Any
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,18 @@ class Discrete:
     start: int
 
 
-Space = Union[Box, Discrete, dict[str, "Space"], tuple["Space", ...]]
+@dataclass(frozen=True)
+class MultiDiscrete:
+    nvec: NDArray[np.int64]
+    start: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class MultiBinary:
+    shape: tuple[int, ...]
+
+
+Space = Union[Box, Discrete, MultiDiscrete, MultiBinary, dict[str, "Space"], tuple["Space", ...]]
 
 
 class Spaces:
@@ -39,14 +51,29 @@ class Spaces:
         self.observation = _read_space(message.observation_space)
         self.action = _read_space(message.action_space)
         self.state_shape: tuple[int, ...] = tuple(message.state.shape)
-        specs = zip(message.observations, _leaf_keys(self.observation))
-        self._leaves = [(spec.path, keys, np.dtype(spec.dtype)) for spec, keys in specs]
+        self.inputs: list[str] = [spec.path for spec in message.observations]
+        """The paths of the observation's leaves, and of any mask and previous step."""
+        self._action_paths: list[str] = [spec.path for spec in message.actions]
+        keys = list(_leaf_keys(self.observation, ("observation",)))
+        has_action = any(path.startswith("previous_action") for path in self.inputs)
+        keys += [("action_mask",)] * ("action_mask" in self.inputs)
+        keys += _leaf_keys(self.action, ("previous_action",)) if has_action else []
+        keys += [(name,) for name in ("previous_reward", "is_first") if name in self.inputs]
+        self._leaves = list(zip(message.observations, keys))
 
     def __repr__(self) -> str:
         return f"Spaces({self.observation}, {self.action}, state_shape={self.state_shape})"
 
-    def encode(self, observations: Any, is_batch: bool) -> dict[str, dict[str, Any]]:
-        """Whatever is missing or does not fit is left for the server to name."""
+    def encode(
+        self, inputs: dict[str, Any], is_batch: bool, is_first: bool
+    ) -> dict[str, dict[str, Any]]:
+        """Whatever is missing or does not fit is left for the server to name.
+
+        With `is_first`, there is no previous step to give.
+        """
+        observations = inputs["observation"]
+        if "action_mask" not in inputs and isinstance(observations, Mapping):
+            inputs = {**observations, **inputs}
         is_pair = isinstance(observations, tuple) and len(observations) == 2
         if (
             is_pair
@@ -55,11 +82,47 @@ class Spaces:
         ):
             problem = "this is the (observation, info) of `reset`: give only the observation"
             raise TroupeError(problem, grpc.StatusCode.INVALID_ARGUMENT)
-        arrays = {}
-        for path, keys, dtype in self._leaves:
+        arrays: dict[str, dict[str, Any]] = {}
+        for spec, keys in self._leaves:
+            path, dtype = spec.path, np.dtype(spec.dtype)
+            if (
+                is_first
+                and arrays
+                and keys[0] in ("previous_action", "previous_reward", "is_first")
+            ):
+                rows = next(iter(arrays.values()))["shape"][:1]
+                blank = np.full((*rows, *spec.shape), self._blank(keys), dtype)
+                arrays[path] = encode_array(path, blank, dtype)
+                continue
             with contextlib.suppress(LookupError):
-                arrays[path] = encode_array(path, _pick(observations, keys), dtype, is_batch)
+                value = _pick(inputs, keys)
+                if path == "action_mask":
+                    value = join_mask(
+                        value, next(iter(arrays.values()))["shape"][:1] if is_batch else ()
+                    )
+                arrays[path] = encode_array(path, value, dtype, is_batch)
         return arrays
+
+    def decode_actions(self, arrays: Mapping[str, Any]) -> Any:
+        """Nested as a vector env takes them."""
+        leaves = (decode_array(arrays[path]) for path in self._action_paths)
+        return map_leaves(lambda _: next(leaves), self.action)
+
+    def _blank(self, keys: tuple[str | int, ...]) -> Any:
+        """Any value that the server takes, for an input that it will not read."""
+        if keys[0] == "previous_action":
+            return getattr(_pick(self.action, keys[1:]), "start", 0)
+        return keys[0] == "is_first"
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: map_leaves(change, child) for key, child in tree.items()}
+    return (
+        tuple(map_leaves(change, child) for child in tree)
+        if isinstance(tree, tuple)
+        else change(tree)
+    )
 
 
 def encode_array(
@@ -115,6 +178,15 @@ def _read_space(message: Any) -> Space:
         return tuple(map(_read_space, space.items))
     if kind == "discrete":
         return Discrete(space.n, space.start)
+    shape = tuple(space.shape)
+    if kind == "multi_discrete":
+        counts, starts = np.array([(each.n, each.start) for each in space.choices]).T
+        return MultiDiscrete(counts.reshape(shape), starts.reshape(shape))
+    if kind == "multi_binary":
+        return MultiBinary(shape)
+    if kind == "continuous":
+        bounds = (np.reshape(each[:], shape) for each in (space.low, space.high))
+        return Box(np.dtype(space.dtype), shape, *bounds)
     low = space.low if space.HasField("low") else -np.inf
     high = space.high if space.HasField("high") else np.inf
-    return Box(np.dtype(space.dtype), tuple(space.shape), low, high)
+    return Box(np.dtype(space.dtype), shape, low, high)

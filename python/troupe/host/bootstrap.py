@@ -1,7 +1,7 @@
 """What an actor passes to `python -c`. It receives the rest of the host's source and runs it.
 
 Standard input is a socket to the actor. The arguments are the descriptors of two shared files: the
-envs' arrays, and this host's status.
+envs' arrays, and this host's status. In the foreground, a third is the user's own standard input.
 """
 
 from __future__ import annotations
@@ -61,11 +61,12 @@ def main() -> None:
     ignore_signals()
     # The channel moves to a private descriptor, out of reach of an env that reads its input.
     channel = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    arrays, status, *terminal = map(int, sys.argv[1:])
+    sys.argv[1:] = []
+    os.dup2(terminal[0] if terminal else os.open(os.devnull, os.O_RDONLY), 0)
     requests = os.fdopen(channel, "rb")
     sys.meta_path.insert(0, SentModules(json.loads(requests.readline())))
-    descriptors, sys.argv[1:] = map(int, sys.argv[1:]), []
-    importlib.import_module("troupe.host.channel").serve(requests, *descriptors)
+    importlib.import_module("troupe.host.channel").serve(requests, arrays, status)
 
 
 main()

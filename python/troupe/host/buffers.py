@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from troupe.host.actions import Actions
 from troupe.host.errors import SetupError
 from troupe.host.spaces import Leaf
+from troupe.host.unit import Unit
 
 
 class Observations:
@@ -57,22 +59,22 @@ def _pick(value: Any, leaf: Leaf, shape: tuple[int, ...]) -> Any:
 class Buffers:
     """Some neighbouring rows of one group's arrays. `layout` gives each array's byte offset."""
 
-    def __init__(
-        self, memory: mmap.mmap, layout: dict[str, Any], leaves: list[Leaf], rows: slice
-    ) -> None:
+    def __init__(self, memory: mmap.mmap, layout: dict[str, Any], unit: Unit, rows: slice) -> None:
         def view(offset: int, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> NDArray[Any]:
             return np.ndarray((layout["envs"], *shape), dtype, memory, layout["start"] + offset)[
                 rows
             ]
 
-        def observations(offsets: list[int]) -> Observations:
-            arrays = [view(at, leaf.dtype, leaf.shape) for at, leaf in zip(offsets, leaves)]
-            return Observations(leaves, arrays)
+        def views(name: str, leaves: list[Leaf]) -> list[NDArray[Any]]:
+            """Any arrays past the leaves are the actor's own."""
+            return [view(at, leaf.dtype, leaf.shape) for at, leaf in zip(layout[name], leaves)]
 
         self.first_row: int = rows.start
-        self.actions = view(layout["actions"], "int64")
+        self.actions = Actions(unit.action_space, views("actions", unit.action_leaves))
         self.rewards = view(layout["rewards"], "float32")
         self.outcomes = view(layout["outcomes"], "uint8")
         self.scenes = view(layout["scenes"], "int32")
-        self.observations = observations(layout["observations"])
-        self.final_observations = observations(layout["final_observations"])
+        self.observations = Observations(unit.leaves, views("observations", unit.leaves))
+        self.final_observations = Observations(
+            unit.leaves, views("final_observations", unit.leaves)
+        )

@@ -73,8 +73,8 @@ class Host:
         }
         return {"built": built}
 
-    def attach(self, groups: list[dict[str, Any]]) -> str:
-        """Maps the shared memory, and resets every new env into it."""
+    def attach(self, groups: list[dict[str, Any]]) -> dict[str, Any]:
+        """Maps the shared memory, and resets every new env into it. Gives any notices."""
         memory = mmap.mmap(self._arrays_file, 0)
         self._groups = [[] for _ in groups]
         # The actor gives a host neighbouring rows of each group, and numbers them in order.
@@ -83,11 +83,11 @@ class Host:
         for (group, is_vector), run in runs:
             units = list(run)
             rows = slice(units[0].row, units[-1].row + units[-1].size)
-            buffers = Buffers(memory, groups[group], units[0].leaves, rows)
+            buffers = Buffers(memory, groups[group], units[0], rows)
             stepper = VectorEnv(units[0], buffers) if is_vector else SingleEnvs(units, buffers)
             self._groups[group].append(stepper)
             self._steppers.update(dict.fromkeys(units, stepper))
-        return "done"
+        return {"attached": sorted({notice for unit in in_order for notice in unit.notices})}
 
     def step(self, group: int) -> dict[int, Measures]:
         measured: dict[int, Measures] = {}

@@ -10,12 +10,15 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from troupe.host.adapters import OldGym, is_old_gym
 from troupe.host.errors import SetupError, which_python
 
 
 class Maker:
     def __init__(self, config: dict[str, Any], renders: bool) -> None:
         self._kwargs: dict[str, Any] = config["kwargs"]
+        self.leave_out: list[str] = config["leave_out"]
+        self.mask_source: str = config["action_mask"]
         self._wrappers = [
             functools.partial(_find(wrapper["id"], "env.wrappers"), **wrapper["kwargs"])
             for wrapper in config["wrappers"]
@@ -72,7 +75,7 @@ class Maker:
             raise SetupError(f"the factory returned {env!r}, which is not an env")
         for wrap in self._wrappers:
             env = wrap(env)
-        return env
+        return OldGym(env) if is_old_gym(env) else env
 
 
 def _make_by_id(env_id: str, /, **kwargs: Any) -> Any:

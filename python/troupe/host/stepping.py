@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from troupe.host.adapters import FIVE_VALUES
 from troupe.host.buffers import Buffers
 from troupe.host.errors import SetupError
 from troupe.host.measures import Measures, measure, measure_row
 from troupe.host.unit import RESET, STEP, VECTOR_STEP, Unit
 
 RUNNING, TERMINATED, TRUNCATED, VOID = range(4)
-_FIVE_VALUES = "`step` must return (observation, reward, terminated, truncated, info)"
 
 
 class SingleEnvs:
@@ -42,7 +42,7 @@ class SingleEnvs:
         buffers, status = self._buffers, self._units[0].status
         observations, rewards = buffers.observations, buffers.rewards
         plain_shape, plain_rows = observations.plain_shape, observations.plain_rows
-        actions = (buffers.actions + self._units[0].first_action).tolist()
+        actions = buffers.actions.each()
         buffers.outcomes.fill(RUNNING)
         for row, unit, code, step in self._steps:
             if unit.is_resting:
@@ -53,7 +53,7 @@ class SingleEnvs:
             try:
                 observation, rewards[row], terminated, truncated, info = result
             except (TypeError, ValueError) as error:
-                raise SetupError(f"{_FIVE_VALUES}, with a number as the reward") from error
+                raise SetupError(f"{FIVE_VALUES}, with a number as the reward") from error
             if terminated or truncated:
                 buffers.outcomes[row] = TERMINATED if terminated else TRUNCATED
                 if measures := measure(info):
@@ -72,6 +72,8 @@ class SingleEnvs:
         unit = self._units[row]
         unit.announce(RESET)
         observation, info = _pair(unit.env.reset(**seed))
+        if unit.is_new:
+            unit.notice_mask(info)
         self._buffers.observations.write(row, observation)
         self._buffers.scenes[row] = unit.scene_id(info.get("scene"))
 
@@ -90,6 +92,8 @@ class VectorEnv:
         """With the unit's seed."""
         unit.announce(RESET)
         observations, info = _pair(unit.env.reset(seed=unit.seed))
+        if unit.is_new:
+            unit.notice_mask(info)
         self._buffers.observations.write_batch(observations)
         self._note_scenes(np.ones(unit.size, dtype=bool), info)
         unit.is_new = False
@@ -97,9 +101,9 @@ class VectorEnv:
     def step(self, measured: dict[int, Measures]) -> None:
         buffers, unit, env = self._buffers, self._unit, self._unit.env
         unit.announce(VECTOR_STEP)
-        result = env.step(buffers.actions + unit.first_action)
+        result = env.step(buffers.actions.batch())
         if len(result) != 5:
-            raise SetupError(_FIVE_VALUES)
+            raise SetupError(FIVE_VALUES)
         observations, buffers.rewards[:], terminated, truncated, info = result
         buffers.observations.write_batch(observations)
         ended = np.logical_or(terminated, truncated)

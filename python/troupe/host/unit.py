@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from troupe.host import spaces
+from troupe.host.adapters import MASK, Masked
+from troupe.host.errors import SetupError
 from troupe.host.making import Maker
 
 UNKNOWN_SCENE = -1
@@ -47,13 +54,8 @@ class Unit:
         self._lister = _first_with("set_episode", layers)
         self.takes_episodes = self._lister is not None and self.size == 1
 
-        prefix = "single_" if self.is_vector else ""
-        observation_space = getattr(self.env, f"{prefix}observation_space")
-        action_space = getattr(self.env, f"{prefix}action_space")
-        observation, self.leaves = spaces.flatten(observation_space, "observation")
-        action, _ = spaces.flatten(action_space, "action")
-        self.spaces = {"observation": observation, "action": action}
-        self.first_action = int(getattr(action_space, "start", 0))
+        self.notices: list[str] = []
+        self._read_spaces(maker, _first_with("action_masks", layers))
 
     def announce(self, call: int) -> None:
         self.status[0] = self.codes[call]
@@ -72,6 +74,13 @@ class Unit:
             self.announce(RESET)
             self._lister.set_episode(self._scenes[0], episode)
 
+    def notice_mask(self, info: dict[str, Any]) -> None:
+        """The spaces are fixed before any `info` is seen, so a mask there must be asked for."""
+        if self.ignores_masks and MASK in info:
+            self.notices.append(
+                f'its info has an "{MASK}": set `env.action_mask` to "info" to use it'
+            )
+
     def scene_id(self, reported: object) -> int:
         """From the `scene` that a reset's info may hold. An env with one scene need not say."""
         if len(self._scene_ids) == 1:
@@ -81,6 +90,36 @@ class Unit:
     def close(self) -> None:
         if hasattr(self.env, "close"):
             self.env.close()
+
+    def _read_spaces(self, maker: Maker, masker: Any) -> None:
+        prefix = "single_" if self.is_vector else ""
+        space = getattr(self.env, f"{prefix}observation_space")
+        self.action_space = getattr(self.env, f"{prefix}action_space")
+        is_auto = maker.mask_source == "auto"
+        is_observed = is_auto and spaces.kind_of(space) == "Dict" and MASK in space.spaces
+
+        seen = spaces.Flattener(maker.leave_out + [f"observation.{MASK}"] * is_observed)
+        acted = spaces.Flattener()
+        observation = seen.flatten(space, "observation") or {"tuple": []}
+        action = acted.flatten(self.action_space, "action")
+        for path in set(maker.leave_out).difference(seen.paths):
+            [nearest] = difflib.get_close_matches(path, seen.paths, 1, 0)
+            raise SetupError(f"`env.leave_out`: there is no `{path}`; the nearest is `{nearest}`")
+        self.leaves, self.action_leaves, self.notices = seen.leaves, acted.leaves, seen.notices
+
+        readers: list[tuple[Any, Callable[[Any, Any], Any]]] = [
+            (maker.mask_source == "info", lambda _, info: info[MASK]),
+            (is_observed, lambda observation, _: observation[MASK]),
+            (is_auto and masker is not None, lambda *_: masker.action_masks()),
+        ]
+        read = next((read for applies, read in readers if applies), None)
+        self.spaces = {"observation": observation, "action": action, "has_mask": read is not None}
+        self.ignores_masks = is_auto and read is None
+        if read is not None:
+            shape = (spaces.count_options(action),)
+            self.env = Masked(self.env, read, (self.size, *shape) if self.is_vector else shape)
+            self.leaves = [replace(leaf, keys=(0, *leaf.keys)) for leaf in self.leaves]
+            self.leaves.append(spaces.Leaf(MASK, (1,), np.dtype(bool), shape, False))
 
     def _note_scenes(self, scenes: list[dict[str, Any]]) -> None:
         self._scenes: list[str] = [scene["name"] for scene in scenes]

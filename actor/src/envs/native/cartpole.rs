@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow};
 use rand::{RngExt, SeedableRng};
 use serde::Deserialize;
 use troupe_common::rollout::Outcome;
-use troupe_common::schema::SpaceTrees;
 use troupe_common::space::{DType, Leaf};
+use troupe_common::spaces::SpaceTrees;
 use troupe_common::tree::Tree;
 use troupe_policy::Rng;
 
@@ -40,6 +40,7 @@ impl Factory for Settings {
     fn spaces(&self) -> SpaceTrees {
         let shape = vec![if self.hide_velocities { 2 } else { 4 }];
         SpaceTrees {
+            has_mask: false,
             observation: Tree::Leaf(Leaf::Box {
                 dtype: DType::Float32,
                 shape,

@@ -13,7 +13,7 @@ use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::EnvConfig;
 use troupe_common::rollout::{Frame, Outcome};
 use troupe_common::scenes::Scene;
-use troupe_common::schema::SpaceTrees;
+use troupe_common::spaces::SpaceTrees;
 
 use self::runner::{Job, Output, Runner};
 use super::Unit;
@@ -37,7 +37,7 @@ pub trait Env {
     /// Gives the id of the new episode's scene, if there are scenes.
     fn reset(&mut self) -> Result<Option<u32>>;
 
-    /// `action` counts from zero. Gives the reward too.
+    /// Its action space must be Discrete. Gives the reward too.
     fn step(&mut self, action: i64) -> Result<(f32, Outcome)>;
 
     /// Appends the current observation's bytes to each leaf.
@@ -60,6 +60,7 @@ pub(super) fn built_in(env: &EnvConfig) -> Result<Option<Arc<dyn Factory>>> {
         return Ok(None);
     };
     ensure!(name == "CartPole", "`env.id`: the only built-in env is \"troupe:CartPole\"");
+    ensure!(env.leave_out.is_empty(), "`env.leave_out` is for Python envs");
     ensure!(env.wrappers.is_empty(), "`env.wrappers` are Python, and a built-in env is not");
     Ok(Some(Arc::new(cartpole::Settings::parse(&env.kwargs)?)))
 }

@@ -162,6 +162,7 @@ impl Runner {
             spaces: vec![self.factory.spaces()],
             can_be_told: self.slots.values().map(|slot| slot.unit.id).collect(),
             takes_episodes: true,
+
             fingerprints: Default::default(),
         })
     }

@@ -39,10 +39,12 @@ macro_rules! sources {
 
 const BOOTSTRAP: &str = include_str!("../../../../python/troupe/host/bootstrap.py");
 /// Sent to each host, so that nothing of Troupe's need be installed beside the user's simulator.
-const SOURCES: [(&str, &str); 14] = sources![
+const SOURCES: [(&str, &str); 16] = sources![
     "troupe/__init__.py",
     "troupe/wrappers.py",
     "troupe/host/__init__.py",
+    "troupe/host/actions.py",
+    "troupe/host/adapters.py",
     "troupe/host/buffers.py",
     "troupe/host/channel.py",
     "troupe/host/errors.py",
@@ -91,16 +93,23 @@ impl Host {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(POLL_INTERVAL))?;
         let unset = THREAD_VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_none());
-        let process = Command::new(python)
+        // A copy that the host inherits. Only the terminal's own process group may read it.
+        let terminal =
+            setup.is_foreground.then(|| rustix::io::dup(std::io::stdin())).transpose()?;
+        let mut command = Command::new(python);
+        if terminal.is_none() {
+            command.process_group(group.id());
+        }
+        let process = command
             .args(["-u", "-c", BOOTSTRAP])
             .args([memory, &status].map(|file| file.as_raw_fd().to_string()))
+            .args(terminal.as_ref().map(|file| file.as_raw_fd().to_string()))
             .envs(unset.map(|name| (name, "1")))
             .env_remove(TOKEN_VARIABLE)
             .env_remove(READ_TOKEN_VARIABLE)
             .stdin(OwnedFd::from(theirs))
             // An env's prints are logs, not results.
             .stdout(std::io::stderr())
-            .process_group(group.id())
             .spawn()
             .with_context(|| {
                 format!("cannot run {}; `--python` chooses the interpreter", python.display())
@@ -200,7 +209,10 @@ fn settings(Setup { env, data_root, renders, .. }: &Setup) -> Value {
         .map(|wrapper| json!({ "id": wrapper.id, "kwargs": kwargs(&wrapper.kwargs) }))
         .collect();
     json!({
-        "env": { "id": env.id, "factory": env.factory, "wrappers": wrappers, "kwargs": kwargs(&env.kwargs) },
+        "env": {
+            "id": env.id, "factory": env.factory, "wrappers": wrappers, "kwargs": kwargs(&env.kwargs),
+            "leave_out": env.leave_out, "action_mask": env.action_mask,
+        },
         "paths": data_root.iter().chain(&env.path).map(text).collect::<Vec<_>>(),
         "data_root": data_root.as_ref().map(text),
         "renders": renders,

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 use troupe_actor::collector::{Column, Trajectory};
-use troupe_common::schema::Spaces;
 use troupe_common::space::DType;
+use troupe_common::spaces::Spaces;
 use troupe_common::wire::printable_json;
 use troupe_store::{NpyFile, write_atomically};
 

@@ -1,6 +1,7 @@
 //! All that needs libtorch. `troupe`, `troupe-learner` and `troupe-actor` exec this under their own
 //! names once they have found it.
 
+mod check;
 mod collect;
 mod dataset;
 mod eval;
@@ -59,6 +60,7 @@ fn take_role() -> Result<ExitCode> {
         Some("troupe-actor") => act(args::Actor::parse()),
         Some("troupe") => match args::Troupe::parse() {
             args::Troupe::Serve(args) => serve(args),
+            args::Troupe::Check(args) => check::run(args),
             args::Troupe::Eval(args) => eval::run(args),
             args::Troupe::Collect(args) => collect::run(args),
             args::Troupe::Export(args) => export::run(args),

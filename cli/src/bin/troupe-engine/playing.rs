@@ -117,7 +117,8 @@ pub fn overrides(args: &Play) -> Result<Vec<String>> {
 
 /// A checkpoint's config, with changes that its weights still fit.
 pub fn adjust(saved: &Config, overrides: &[String]) -> Result<Config> {
-    let config = Config::parse(&saved.to_toml(), overrides)?;
+    let mut config = Config::parse(&saved.to_toml(), overrides)?;
+    config.network.encoder_module = saved.network.encoder_module.clone();
     ensure!(
         config.network == saved.network,
         "`--set` cannot change the network of a trained policy"

@@ -1,0 +1,43 @@
+"""Trains an example to its end, for the measurements of learning."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from measure import BENCH, TROUPE_BINARY
+
+HANG_SECONDS = 900
+EVALUATION_EPISODES = 1000
+
+
+@dataclass(frozen=True)
+class Run:
+    # Those of its metrics that have a return.
+    lines: list[dict[str, float]]
+    # The mean return of the evaluation, or without one, of the last 100 episodes.
+    score: float
+
+
+def train(example: str, settings: Sequence[str], seed: int, is_evaluated: bool = False) -> Run:
+    with tempfile.TemporaryDirectory(prefix="troupe-learning-") as run_dir:
+        overrides = [f"--set={setting}" for setting in (*settings, f"seed={seed}")]
+        config = BENCH.parent / "examples" / f"{example}.toml"
+        _troupe("train", str(config), f"--run-dir={run_dir}", *overrides)
+        every = map(json.loads, Path(run_dir, "metrics.jsonl").read_text().splitlines())
+        lines = [line for line in every if "episode_return" in line]
+        if not is_evaluated:
+            return Run(lines, lines[-1]["episode_return"])
+        report = _troupe("eval", run_dir, "--greedy", f"--episodes={EVALUATION_EPISODES}", "--json")
+        return Run(lines, json.loads(report)["episode_return"]["mean"])
+
+
+def _troupe(*words: str) -> str:
+    command = [str(TROUPE_BINARY), *words, f"--python={sys.executable}"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=HANG_SECONDS)
+    if result.returncode != 0:
+        sys.exit(result.stderr)
+    return result.stdout
