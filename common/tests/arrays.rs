@@ -161,7 +161,7 @@ fn a_malformed_rollout_is_refused_with_the_cause() {
         (|wire| wire.observations = leaves([0, 2], [0.0; 2]), "2 in `observation.f[0]`"),
         (|wire| wire.observations = leaves([0; 2], [0.0, f32::NAN]), "NaN in `observation.f[1]`"),
         (|wire| wire.state.truncate(5), "`state` take 5 bytes"),
-        (|wire| wire.actions = vec![255; 16].into(), "`actions` hold -1"),
+        (|wire| wire.actions = (-1f32).to_le_bytes().repeat(2).into(), "`actions` hold -1"),
         (|wire| wire.rewards = vec![255; 8].into(), "`rewards` hold NaN"),
         (|wire| wire.outcomes = vec![0, 4].into(), "`outcomes`"),
         (|wire| wire.episodes[0].env = 1, "impossible episode"),

@@ -2,6 +2,7 @@
 
 use tch::{CModule, Device, Kind, TchError, Tensor};
 use troupe_common::config::NetworkConfig;
+use troupe_common::space::Leaf;
 use troupe_common::spaces::{Role, Spaces};
 
 use crate::init::Init;
@@ -52,9 +53,9 @@ impl CustomEncoder {
             format!("`{path}`, {} [N] + {:?}", leaf.dtype().name(), leaf.shape())
         }))
         .join("; ");
-        let mut width = None;
+        let (mut width, mut first) = (None, None);
         for rows in TRIAL_ROWS {
-            let blanks = leaves().map(|(_, leaf)| host::blank_tensor(leaf, rows).to(device));
+            let blanks = leaves().map(|(_, leaf)| trial_input(leaf, rows).to(device));
             let output = run(&module, &Vec::from_iter(blanks))
                 .map_err(|error| unfit(format!("it fails on {signature}: {}", cause(error))))?;
             match (output.kind(), &output.size()[..]) {
@@ -67,6 +68,17 @@ impl CustomEncoder {
                         "it must give float32 [N, F], but gives {kind:?} {shape:?} for N = {rows}"
                     )));
                 }
+            }
+            // A trace keeps the mode that it was made in, whatever `set_eval` says.
+            if !first.get_or_insert_with(|| output.get(0)).allclose(
+                &output.get(0),
+                1e-2,
+                1e-2,
+                true,
+            ) {
+                return Err(unfit(
+                    "it gives different results for one observation: call `.eval()` before tracing it".into(),
+                ));
             }
         }
 
@@ -107,6 +119,16 @@ impl CustomEncoder {
         let arguments = Vec::from_iter(self.inputs.iter().map(|&input| inputs[input].copy()));
         run(&self.module, &arguments)
     }
+}
+
+/// Blank, but for ones after the first row where they are allowed, so that batch statistics show.
+fn trial_input(leaf: &Leaf, rows: usize) -> Tensor {
+    let input = host::blank_tensor(leaf, rows);
+    if matches!(leaf, Leaf::Box { low, high, .. } if low.is_none_or(|low| low <= 1.0) && high.is_none_or(|high| high >= 1.0))
+    {
+        let _ = input.narrow(0, 1, rows as i64 - 1).fill_(1);
+    }
+    input
 }
 
 fn run(module: &CModule, arguments: &[Tensor]) -> Result<Tensor, TchError> {

@@ -281,3 +281,10 @@ class Paused(Course):
             self.secret = 6 * 7
             breakpoint()
         return super().step(action)
+
+
+class Swapped(Course):
+    action_space = spaces.Tuple([spaces.Discrete(2), spaces.Discrete(4)])
+
+    def action_masks(self):
+        return np.ones(4), np.ones(2)

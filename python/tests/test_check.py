@@ -40,3 +40,8 @@ def test_a_breakpoint_in_the_env_talks_to_the_terminal(sandbox):
     )
     assert result.returncode == 0, result.stderr
     assert "it is 42" in result.stdout + result.stderr
+
+
+def test_a_mask_whose_parts_do_not_fit_is_named(sandbox):
+    (sandbox.folder / "task.toml").write_text(course("Swapped"))
+    assert "4 entries for `action[0]`" in sandbox.troupe("check", "task.toml", status=1)

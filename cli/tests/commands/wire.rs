@@ -22,7 +22,7 @@ async fn a_malformed_message_is_refused_with_the_reason_and_the_learner_goes_on(
         (|request| request.credit += 99, "has no credit"),
         (|request| of(request).envs = 3, "`observation` is 16384 bytes"),
         (|request| of(request).values.truncate(4), "`values` take 4 bytes"),
-        (|request| of(request).actions = vec![1; 16384].into(), "`actions` hold"),
+        (|request| of(request).actions = vec![1; 8192].into(), "`actions` hold"),
         (|request| of(request).scene_ids = vec![0; 8192].into(), "scene is not in the run"),
         (|request| of(request).schema_digest.clear(), "`schema_digest`"),
         (

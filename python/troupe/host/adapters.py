@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from troupe.host.errors import SetupError
+from troupe.host.spaces import check_mask
 
 MASK = "action_mask"
 FIVE_VALUES = "`step` must return (observation, reward, terminated, truncated, info)"
@@ -60,9 +62,11 @@ class OldGym(_Adapter):
 class Masked(_Adapter):
     """Pairs each observation with its mask. `read` takes the observation and the info."""
 
-    def __init__(self, env: Any, read: Callable[[Any, Any], Any], shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, env: Any, read: Callable[[Any, Any], Any], shape: tuple[int, ...], action: Any
+    ) -> None:
         super().__init__(env)
-        self._read = read
+        self._read, self._unchecked = read, action
         self._everything = np.ones(shape, bool)
 
     def reset(self, **arguments: Any) -> Any:
@@ -94,6 +98,9 @@ class Masked(_Adapter):
                 f'it gave no "{MASK}", though `env.action_mask` asks for one'
             ) from None
         *rows, options = self._everything.shape
+        if self._unchecked:
+            check_mask(given, self._unchecked, math.prod(rows))
+            self._unchecked = None
         mask = join_mask(given, tuple(rows))
         if mask.shape[-1] != options:
             raise SetupError(

@@ -138,3 +138,24 @@ def _key_step(key: str) -> str:
 
 def _finite(bound: float) -> float | None:
     return float(bound) if math.isfinite(bound) else None
+
+
+def check_mask(mask: Any, tree: Any, rows: int, path: str = "action") -> None:
+    """Each part of a nested mask must have its own leaf's length, or it would shift the others."""
+    [(kind, content)] = tree.items()
+    if kind == "dict" and isinstance(mask, dict):
+        parts = {f"{path}.{key}": (part, content.get(str(key))) for key, part in mask.items()}
+    elif kind == "tuple" and isinstance(mask, tuple) and len(mask) == len(content):
+        parts = {f"{path}[{place}]": (part, content[place]) for place, part in enumerate(mask)}
+    else:
+        return
+    for name, (part, space) in parts.items():
+        if space is None:
+            raise SetupError(f"its action mask has `{name}`, which the action has not")
+        if isinstance(part, (dict, tuple)):
+            check_mask(part, space, rows, name)
+        elif part is not None and (size := np.size(part) // rows) != count_options(space):
+            raise SetupError(
+                f"its action mask has {size} entries for `{name}`, "
+                f"which has {count_options(space)} options"
+            )

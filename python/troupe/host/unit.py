@@ -117,7 +117,9 @@ class Unit:
         self.ignores_masks = is_auto and read is None
         if read is not None:
             shape = (spaces.count_options(action),)
-            self.env = Masked(self.env, read, (self.size, *shape) if self.is_vector else shape)
+            self.env = Masked(
+                self.env, read, (self.size, *shape) if self.is_vector else shape, action
+            )
             self.leaves = [replace(leaf, keys=(0, *leaf.keys)) for leaf in self.leaves]
             self.leaves.append(spaces.Leaf(MASK, (1,), np.dtype(bool), shape, False))
 
