@@ -1,5 +1,6 @@
 """Saving, pausing and stopping, and who may."""
 
+import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -136,6 +137,8 @@ def test_threads_may_share_a_new_client_and_a_frozen_learner_times_out(sandbox):
             assert {s.state for s in pool.map(troupe.Client.status, [client] * 8)} == {"waiting"}
     client = sandbox.connect(timeout=2)
     learner.send_signal(signal.SIGSTOP)
+    # Its threads go on for a moment after the signal is sent.
+    os.waitid(os.P_PID, learner.pid, os.WSTOPPED | os.WNOWAIT)
     for ask in (client.status, lambda: sandbox.connect(timeout=0.5)):
         with pytest.raises(troupe.TroupeError):
             ask()

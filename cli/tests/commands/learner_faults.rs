@@ -22,7 +22,6 @@ fn kill_during_a_save(sandbox: &Sandbox, learner: Process) {
     let is_saving = || checkpoints(sandbox).iter().any(|name| name.starts_with('.'));
     wait_for("a save", || {
         learner.signal(Signal::STOP);
-        sleep(Duration::from_millis(2));
         is_saving().then_some(()).or_else(|| {
             learner.signal(Signal::CONT);
             None
