@@ -19,6 +19,10 @@ class Check:
     at_least: float = -math.inf
     below: float = math.inf
     is_evaluated: bool = False
+    # Those that only show a feature at work take one.
+    seeds: int = 3
+    # An example that is trained first, for its weights.
+    ancestor: str | None = None
 
 
 NO_MEMORY = ("network.memory=none",)
@@ -36,13 +40,17 @@ CHECKS = (
     PIXELS,
     Check("cartpole", at_least=475),
     Check("acrobot", at_least=-100),
-    Check("cartpole-vtrace", at_least=475),
-    Check("taxi", at_least=7),
-    Check("minigrid-resnet", at_least=0.8),
-    Check("minigrid-resnet", ("network.cnn=impala",), at_least=0.8),
-    Check("own/market", at_least=0.9),
-    Check("own/old-gym", at_least=0.95),
-    Check("own/encoder", at_least=0.9),
+    Check("cartpole-vtrace", at_least=475, seeds=1),
+    Check("cartpole-continued", at_least=475, seeds=1, ancestor="cartpole"),
+    Check("taxi", at_least=7, seeds=1),
+    Check("minigrid-pixels", ("network.cnn=impala",), at_least=0.8, seeds=1),
+    Check("minigrid-resnet", at_least=0.8, seeds=1),
+    Check("minigrid-resnet", ("network.cnn=resnet50",), at_least=0.8, seeds=1),
+    Check("own/market", at_least=0.9, seeds=1),
+    Check("own/safe", at_least=0.9, seeds=1),
+    Check("own/old-gym", at_least=0.95, seeds=1),
+    Check("own/encoder", at_least=0.9, seeds=1),
+    Check("own/encoder", ("network.freeze_encoder=true",), at_least=0.9, seeds=1),
 )
 
 
@@ -70,7 +78,7 @@ def slowest_to_reach(mark: float, runs: list[Run]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("examples", nargs="*", help="default: all")
-    parser.add_argument("--seeds", type=int, default=3, help="default: 3")
+    parser.add_argument("--seeds", type=int, help="default: each check's own number")
     arguments = parser.parse_args()
     checks = [check for check in CHECKS if check.example in (arguments.examples or [check.example])]
     if not checks:
@@ -80,8 +88,10 @@ def main() -> None:
     print("|---|---|---|---:|---:|---|---|")
     has_failed = False
     for check in checks:
-        seeds = range(arguments.seeds)
-        runs = [train(check.example, check.settings, seed, check.is_evaluated) for seed in seeds]
+        runs = [
+            train(check.example, check.settings, seed, check.is_evaluated, check.ancestor)
+            for seed in range(arguments.seeds or check.seeds)
+        ]
         scores = [run.score for run in runs]
         if check == PIXELS:
             check = match_peer(check, runs)

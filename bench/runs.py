@@ -22,9 +22,19 @@ class Run:
     score: float
 
 
-def train(example: str, settings: Sequence[str], seed: int, is_evaluated: bool = False) -> Run:
-    with tempfile.TemporaryDirectory(prefix="troupe-learning-") as run_dir:
+def train(
+    example: str,
+    settings: Sequence[str],
+    seed: int,
+    is_evaluated: bool = False,
+    ancestor: str | None = None,
+) -> Run:
+    with tempfile.TemporaryDirectory(prefix="troupe-learning-") as folder:
+        run_dir = f"{folder}/run"
         overrides = [f"--set={setting}" for setting in (*settings, f"seed={seed}")]
+        if ancestor:
+            _troupe("train", ancestor, f"--run-dir={folder}/ancestor", *overrides)
+            overrides.append(f"--set=network.start_from={folder}/ancestor")
         config = BENCH.parent / "examples" / f"{example}.toml"
         _troupe("train", str(config), f"--run-dir={run_dir}", *overrides)
         every = map(json.loads, Path(run_dir, "metrics.jsonl").read_text().splitlines())

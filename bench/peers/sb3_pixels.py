@@ -1,4 +1,4 @@
-"""sb3-contrib on `examples/minigrid-pixels.toml`, with that config's network, batch and rate.
+"""sb3-contrib on `examples/minigrid-pixels.toml`, with that config's sizes, batch, rate and discount.
 
 It prints the mean return of the last 100 episodes, and the seconds taken.
 """
@@ -23,7 +23,8 @@ def main(steps: str, seed: str) -> None:
     model = RecurrentPPO(
         "CnnLstmPolicy",
         make_vec_env("MiniGrid-Empty-Random-6x6-v0", 16, int(seed), wrapper_class=pixels),
-        learning_rate=5e-4,
+        learning_rate=2e-4,
+        gamma=0.9,
         n_steps=32,
         batch_size=128,
         n_epochs=4,
@@ -32,7 +33,7 @@ def main(steps: str, seed: str) -> None:
         device="cpu",
         policy_kwargs={
             "features_extractor_kwargs": {"features_dim": 128},
-            "lstm_hidden_size": 64,
+            "lstm_hidden_size": 256,
             "shared_lstm": True,
             "enable_critic_lstm": False,
         },

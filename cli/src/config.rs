@@ -15,6 +15,7 @@ macro_rules! examples {
 pub const EXAMPLES: &[(&str, &str)] = examples![
     "acrobot",
     "cartpole",
+    "cartpole-continued",
     "cartpole-memory",
     "cartpole-vtrace",
     "halfcheetah",

@@ -13,7 +13,9 @@ class Tiles(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.maps = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.BatchNorm2d(4), nn.LeakyReLU())
-        self.features = nn.Sequential(nn.Dropout(0.1), nn.Linear(4 * 7 * 7, 32), nn.LayerNorm(32))
+        self.features = nn.Sequential(
+            nn.Dropout(0.1), nn.Linear(4 * 7 * 7, 32), nn.LayerNorm(32), nn.GELU()
+        )
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         maps = self.maps(image.permute(0, 3, 1, 2).float() / 255)

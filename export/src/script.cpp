@@ -48,6 +48,10 @@ Stack stack_of(const at::Tensor* const* tensors, size_t count) {
 at::Tensor* as_tensor(const c10::IValue& value) {
   if (value.isTensor()) return new at::Tensor(value.toTensor());
   if (value.isIntList()) return new at::Tensor(at::tensor(value.toIntVector(), at::kLong));
+  if (value.isString()) {
+    const auto& text = value.toStringRef();
+    return new at::Tensor(at::tensor(std::vector<int64_t>(text.begin(), text.end()), at::kLong));
+  }
   if (!value.isScalar()) return nullptr;
   return new at::Tensor(at::scalar_tensor(value.toScalar(), value.toScalar().type()));
 }

@@ -64,13 +64,7 @@ impl Encoder {
                 _ => None,
             };
             if let Some(image) = image {
-                let cnn = Cnn::new(
-                    layout,
-                    &format!("cnn.{path}"),
-                    image,
-                    config.cnn,
-                    config.cnn_features,
-                );
+                let cnn = Cnn::new(layout, &format!("cnn.{path}"), image, config);
                 images.push((
                     input,
                     cnn.map_err(|side| unfit(format!("this `network.cnn` needs sides of {side}")))?,

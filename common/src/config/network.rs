@@ -35,6 +35,8 @@ pub struct NetworkConfig {
     pub cnn: CnnKind,
     /// Width of the layer that ends each image's CNN.
     pub cnn_features: usize,
+    /// Whether that layer is standardised before its ReLU.
+    pub cnn_norm: bool,
     pub memory: Memory,
     pub hidden: usize,
     pub layers: usize,
@@ -64,6 +66,7 @@ impl Default for NetworkConfig {
             mlp: vec![64],
             cnn: CnnKind::Auto,
             cnn_features: 512,
+            cnn_norm: true,
             memory: Memory::Gru,
             hidden: 64,
             layers: 1,

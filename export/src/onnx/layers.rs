@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use tch::Tensor;
+use tch::kind::FLOAT_CPU;
 
 use super::builder::example;
 use super::call::Call;
@@ -54,11 +55,12 @@ pub fn translate(call: &mut Call, name: &str) -> Result<Option<String>> {
             call.apply("BatchNormalization", 5, vec![epsilon(call, 7)?])?
         }
         "layer_norm" => {
-            ensure!(call.has(2), "it lacks weights");
-            let attributes =
-                [Attribute::int("axis", -(call.integers(1)?.len() as i64)), epsilon(call, 4)?];
-            let arguments = [call.tensor(0)?, call.tensor(2)?, call.tensor(3)?];
-            call.builder.apply("LayerNormalization", arguments, attributes)
+            let shape = call.integers(1)?;
+            let attributes = [Attribute::int("axis", -(shape.len() as i64)), epsilon(call, 4)?];
+            let arguments =
+                [call.tensor(0)?, call.builder.constant(&Tensor::ones(&shape, FLOAT_CPU))?];
+            let normalized = call.builder.apply("LayerNormalization", arguments, attributes);
+            scale_and_shift(call, normalized, [("Mul", 2), ("Add", 3)], &shape)?
         }
         "group_norm" => {
             // As instances, since ONNX's own GroupNormalization changed its meaning in opset 21.
@@ -83,6 +85,19 @@ pub fn translate(call: &mut Call, name: &str) -> Result<Option<String>> {
         "silu" => {
             let factors = [call.tensor(0)?, call.apply("Sigmoid", 1, vec![])?];
             call.builder.apply("Mul", factors, [])
+        }
+        "gelu" => {
+            ensure!(call.integers(1)? == b"none".map(i64::from), "it is the tanh approximation");
+            let input = call.tensor(0)?;
+            let mut with = |operator, value: String, number: f32| -> Result<String> {
+                let constant = call.builder.constant(&Tensor::from(number))?;
+                Ok(call.builder.apply(operator, [value, constant], []))
+            };
+            let (half, scaled) =
+                (with("Mul", input.clone(), 0.5)?, with("Div", input, std::f32::consts::SQRT_2)?);
+            let erf = call.builder.apply("Erf", [scaled], []);
+            let rest = call.builder.apply("Mul", [half.clone(), erf], []);
+            call.builder.apply("Add", [half, rest], [])
         }
         _ => return Ok(None),
     }))

@@ -5,7 +5,7 @@ use tch::Tensor;
 use crate::init::Init;
 use crate::parameters::{Layout, Parameters, Slot};
 
-const NORM_EPSILON: f64 = 1e-5;
+pub const NORM_EPSILON: f64 = 1e-5;
 
 pub enum Layer {
     Convolution {

@@ -4,11 +4,11 @@ mod image;
 mod layers;
 
 use tch::Tensor;
-use troupe_common::config::CnnKind;
+use troupe_common::config::{CnnKind, NetworkConfig};
 
 pub use self::image::Image;
 use self::image::MIN_SIDE;
-use self::layers::{Builder, Layer};
+use self::layers::{Builder, Layer, NORM_EPSILON};
 use crate::linear::{Linear, RELU_GAIN};
 use crate::parameters::{Layout, Parameters};
 
@@ -23,19 +23,19 @@ pub struct Cnn {
     image: Image,
     layers: Vec<Layer>,
     output: Linear,
+    is_normed: bool,
 }
 
 impl Cnn {
-    /// The error is the least side that `kind` can read.
+    /// The error is the least side that `config.cnn` can read.
     pub fn new(
         layout: &mut Layout,
         name: &str,
         image: Image,
-        kind: CnnKind,
-        features: usize,
+        config: &NetworkConfig,
     ) -> Result<Self, usize> {
         let side = image.height.min(image.width);
-        let kind = match kind {
+        let kind = match config.cnn {
             CnnKind::Auto if side < MIN_SIDE => CnnKind::Impala,
             CnnKind::Auto => CnnKind::Small,
             CnnKind::Small if side < MIN_SIDE => return Err(MIN_SIDE),
@@ -55,16 +55,22 @@ impl Cnn {
             layout,
             &format!("{name}.output"),
             shape.iter().product(),
-            features,
+            config.cnn_features,
             RELU_GAIN,
         );
-        Ok(Self { kind, image, layers, output })
+        Ok(Self { kind, image, layers, output, is_normed: config.cnn_norm })
     }
 
     /// `[B, ..leaf shape]` in the leaf's dtype to `[B, features]`.
     pub fn forward(&self, parameters: &Parameters, frames: &Tensor) -> Tensor {
         let maps = layers::forward(&self.layers, parameters, &self.image.pixels(frames));
-        self.output.forward(parameters, &maps.flatten(1, -1)).relu_()
+        let mut features = self.output.forward(parameters, &maps.flatten(1, -1));
+        if self.is_normed {
+            // Adam soon grows so wide a layer's sums until they saturate the memory's gates.
+            let width = [features.size()[1]];
+            features = features.layer_norm(width, None::<Tensor>, None, NORM_EPSILON, false);
+        }
+        features.relu()
     }
 }
 
