@@ -42,7 +42,7 @@ test-clusters: build
 
 reference: setup
 	TROUPE_REFERENCE_DIR="$$(realpath -e -- "$$REFERENCE_DIR")" \
-		cargo test $(CARGO_FLAGS) --test policy --test training reference::
+		cargo test $(CARGO_FLAGS) --test policy --test training --test pointnav reference::
 
 lint:
 	@scripts/setup.sh lint

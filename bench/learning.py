@@ -65,9 +65,9 @@ def match_peer(check: Check, runs: list[Run]) -> Check:
 
 
 def slowest_to_reach(mark: float, runs: list[Run]) -> str:
-    firsts = [
-        next((line for line in run.lines if line["episode_return"] >= mark), None) for run in runs
-    ]
+    # The first episodes to end are the short ones, which may be the best.
+    settled = [[line for line in run.lines if line["episodes"] >= 100] for run in runs]
+    firsts = [next((line for line in each if line["episode_return"] >= mark), None) for each in settled]
     reached = [line for line in firsts if line]
     if math.isinf(mark) or len(reached) < len(runs):
         return "–"

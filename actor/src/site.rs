@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use rand::{RngExt, SeedableRng};
 use tch::Device;
-use troupe_common::config::{Config, DeviceChoice};
+use troupe_common::config::{Config, DeviceChoice, SceneOrder};
 use troupe_common::{MAX_ENVS_PER_ACTOR, MAX_EPISODES, SEED_LIMIT};
 use troupe_policy::Rng;
 
@@ -48,6 +48,7 @@ impl Site {
             vector_size: None,
             may_grow: false,
             renders: false,
+            counts_episodes: fleet.scene_order == SceneOrder::Balanced,
             is_foreground: false,
         }
     }

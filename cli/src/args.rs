@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
-use clap::{ArgGroup, Args, Parser, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 use tracing::Level;
 use troupe_common::MAX_ENVS_PER_ACTOR;
 use troupe_common::config::DeviceChoice;
+use troupe_pointnav::dataset::SCENES_FOLDER;
+use troupe_pointnav::houses::Recipe;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7460";
 
@@ -29,6 +31,9 @@ pub enum Troupe {
     Collect(Collect),
     /// Write a policy as TorchScript and ONNX
     Export(Export),
+    /// Generate a PointNav dataset, or check and summarise one
+    #[command(subcommand)]
+    Dataset(Dataset),
     /// Print a shell's completions for troupe, troupe-learner and troupe-actor
     Completions { shell: Shell },
 }
@@ -165,6 +170,9 @@ pub struct Eval {
     /// How many to play [default: the config's eval.episodes, or all that the env lists, or 100]
     #[arg(long, value_name = "N", value_parser = amount)]
     pub episodes: Option<u64>,
+    /// The part of a PointNav dataset to play [default: the config's eval.split, or val]
+    #[arg(long, value_name = "NAME")]
+    pub split: Option<String>,
     /// Print one line of JSON
     #[arg(long)]
     pub json: bool,
@@ -212,6 +220,59 @@ pub struct Export {
     pub out: Option<PathBuf>,
     #[command(flatten)]
     pub log: Log,
+}
+
+#[derive(Subcommand)]
+pub enum Dataset {
+    /// Write houses and their episodes, in Habitat's formats
+    Generate(Generate),
+    /// Load every scene of a split, and count its episodes
+    Check(Inspect),
+}
+
+#[derive(Args)]
+pub struct Generate {
+    /// A new or empty folder
+    pub dir: PathBuf,
+    /// The same seed gives the same houses
+    #[arg(long, value_name = "N", default_value_t = Recipe::DEFAULT.seed)]
+    pub seed: u32,
+    /// Houses to train in
+    #[arg(long, value_name = "N", default_value_t = Recipe::DEFAULT.train)]
+    pub train: usize,
+    /// Other houses, to evaluate in
+    #[arg(long, value_name = "N", default_value_t = Recipe::DEFAULT.val)]
+    pub val: usize,
+    /// Episodes in each training house
+    #[arg(long, value_name = "N", default_value_t = Recipe::DEFAULT.train_episodes)]
+    pub train_episodes: usize,
+    /// Episodes in each of the others
+    #[arg(long, value_name = "N", default_value_t = Recipe::DEFAULT.val_episodes)]
+    pub val_episodes: usize,
+    /// Vases of 2,048 triangles in each house
+    #[arg(long, value_name = "N", default_value_t = Recipe::DEFAULT.ornaments)]
+    pub ornaments: usize,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// A split's .json.gz, or a path with {split} in it
+    pub dataset: String,
+    /// What to put in place of {split}
+    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "train,val")]
+    pub splits: Vec<String>,
+    /// The folder that both paths start from [default: the working folder]
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub data_root: Option<PathBuf>,
+    /// Where the meshes and navmeshes are
+    #[arg(long, value_name = "DIR", default_value = SCENES_FOLDER)]
+    pub scenes_dir: PathBuf,
+    /// Check only what an agent without depth needs
+    #[arg(long)]
+    pub blind: bool,
+    /// Print one line of JSON for each split
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]
@@ -267,7 +328,7 @@ pub struct HostPaths {
     /// The Python that runs the envs [default: that of Troupe's own environment, or python3]
     #[arg(long, value_name = "PATH")]
     pub python: Option<PathBuf>,
-    /// A folder that is searched first for the env's modules, and given to its factory
+    /// A folder with the env's data, which is also searched first for its modules
     #[arg(long, value_name = "DIR", value_parser = folder)]
     pub data_root: Option<PathBuf>,
 }

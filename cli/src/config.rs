@@ -23,6 +23,9 @@ pub const EXAMPLES: &[(&str, &str)] = examples![
     "minigrid-pixels",
     "minigrid-resnet",
     "pendulum-memory",
+    "pointnav",
+    "pointnav-blind",
+    "pointnav-depth",
     "repeat-previous",
     "taxi",
 ];

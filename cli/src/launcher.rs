@@ -4,6 +4,7 @@
 //! An actor that is killed is started again.
 
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -109,6 +110,9 @@ pub fn train(args: &Train) -> Result<ExitCode> {
     };
 
     actors.stop();
+    if status.success() && !is_stopping && config.eval.after_training {
+        return Err(become_evaluation(args, config.eval.gif)?.into());
+    }
     match (status.code(), stop_signal.exit_code(), broken_actor) {
         (Some(code @ 0..128), ..) => Ok(ExitCode::from(code as u8)),
         (_, Some(code), _) => Ok(code),
@@ -118,6 +122,17 @@ pub fn train(args: &Train) -> Result<ExitCode> {
             bail!("the learner ended ({status}); the same command resumes from its last checkpoint")
         }
     }
+}
+
+/// Gives what kept `troupe eval` from taking this process's place.
+fn become_evaluation(args: &Train, writes_gif: bool) -> Result<std::io::Error> {
+    let mut command = Command::new(installation::sibling("troupe")?);
+    command.arg("eval").args(args.log.flags());
+    command.args(args.cores.map(|cores| format!("--cores={cores}")));
+    pass_path(&mut command, "--python", &args.paths.python);
+    pass_path(&mut command, "--data-root", &args.paths.data_root);
+    pass_path(&mut command, "--gif", &writes_gif.then(|| args.run.run_dir.join("episode.gif")));
+    Ok(command.arg("--").arg(&args.run.run_dir).exec())
 }
 
 struct Actors<'a> {

@@ -7,6 +7,7 @@
 pub mod args;
 pub mod config;
 pub mod cores;
+pub mod dataset;
 pub mod engine;
 pub mod installation;
 pub mod launcher;

@@ -35,6 +35,7 @@ pub enum Function {
     ReorderBooleanVector(Reorder),
     Binary { bits: usize },
     Position {},
+    Polar {},
 }
 
 /// From ids to slots below `n`, by exactly one of `map` and `table`.
@@ -106,7 +107,9 @@ impl Function {
     /// How many features it gives for a leaf of `size` values.
     pub fn width(&self, size: usize) -> usize {
         match self {
-            Function::ReorderBooleanVector(_) | Function::Position {} => self.new_axis(),
+            Function::ReorderBooleanVector(_) | Function::Position {} | Function::Polar {} => {
+                self.new_axis()
+            }
             _ => size * self.new_axis(),
         }
     }
@@ -121,6 +124,7 @@ impl Function {
             Function::ReorderOneHot(Reorder { n, .. })
             | Function::ReorderBooleanVector(Reorder { n, .. }) => n,
             Function::Position {} => 2 * POSITIONS,
+            Function::Polar {} => 3,
         }
     }
 
@@ -136,6 +140,7 @@ impl Function {
             Position {} if size != 1 && size != POSITIONS => {
                 Err(format!("`position` takes 1 value or {POSITIONS}, and not {size}"))
             }
+            Polar {} if size != 2 => Err(format!("`polar` takes 2 values, and not {size}")),
             _ => Ok(()),
         }
     }

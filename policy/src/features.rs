@@ -14,8 +14,8 @@ use crate::host::{self, as_float, as_kind};
 #[error("{0}")]
 pub struct FeatureError(String);
 
-/// Gives float32. One-hots and bits are on a new last axis. The boolean vector and the position
-/// vector take the place of the last one.
+/// Gives float32. One-hots and bits are on a new last axis. The boolean vector, the position vector
+/// and `polar` take the place of the last one.
 pub fn encode(function: &Function, values: &Tensor) -> Result<Tensor, FeatureError> {
     let domain = function.domain().map_err(FeatureError)?;
     let dtype = if values.is_floating_point() { DType::Float64 } else { DType::Int64 };
@@ -147,6 +147,11 @@ impl Encoding {
             Function::Position {} => {
                 let angles = as_float(values) * &self.axis;
                 Tensor::stack(&[angles.sin(), angles.cos()], -1).flatten(-2, -1)
+            }
+            Function::Polar {} => {
+                let values = as_float(values);
+                let [radius, angle] = [0, 1].map(|place| values.narrow(-1, place, 1));
+                Tensor::cat(&[radius, angle.cos(), angle.sin()], -1)
             }
         }
     }

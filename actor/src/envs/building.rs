@@ -64,10 +64,11 @@ impl Shard {
     /// Accounts for the failures since the last build. No group may be in mid-step.
     pub fn take_fault(&mut self) -> Result<Fault> {
         let failures = std::mem::take(&mut self.crew.failures);
-        let mut scenes: Vec<_> =
-            failures.iter().map(|failure| self.scene_of(failure.activity?)).collect();
+        let blamed =
+            |failure: &Failure| failure.scene.clone().or_else(|| self.scene_of(failure.activity?));
+        let mut scenes: Vec<_> = failures.iter().map(blamed).collect();
         let first = failures.first().expect("the shard has failed");
-        let mut host_works = self.has_been_ready;
+        let mut host_works = self.has_been_ready || first.scene.is_some();
         if let Some(Activity { unit, call: call @ (Call::Build | Call::Reset) }) = first.activity {
             let Unit { worker, scenes: held, .. } = self.plan.units[unit].clone();
             host_works |= self.plan.units[..unit].iter().any(|other| other.worker == worker);
@@ -207,7 +208,7 @@ impl Shard {
     }
 
     fn describe(&self, failure: &Failure, scene: Option<&Scene>) -> String {
-        let Failure { cause, activity, is_mistake } = failure;
+        let Failure { cause, activity, is_mistake, .. } = failure;
         match activity.and_then(|Activity { unit, call }| Some((self.plan.units.get(unit)?, call)))
         {
             // Such a mistake is in the config, and not in this one env.

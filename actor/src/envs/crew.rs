@@ -21,7 +21,7 @@ pub enum Source {
 
 impl Source {
     pub fn of(setup: &Setup) -> Result<Self> {
-        Ok(match native::built_in(&setup.env)? {
+        Ok(match native::built_in(setup)? {
             Some(factory) => Source::Native(factory),
             None => Source::Python(
                 setup.python.clone().unwrap_or_else(|| python::default_interpreter(&setup.env)),

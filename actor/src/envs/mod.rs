@@ -59,6 +59,8 @@ pub struct Setup {
     /// Whether a vector env that is larger than `sizes` is taken as it is.
     pub may_grow: bool,
     pub renders: bool,
+    /// Whether each scene's number of episodes is needed, even if that means reading every scene.
+    pub counts_episodes: bool,
     /// Whether Python gets the terminal, for a debugger.
     pub is_foreground: bool,
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use troupe_common::config::LimitsConfig;
 use troupe_common::rollout::{Frame, Measures};
+use troupe_common::scenes::Scene;
 use troupe_common::spaces::SpaceTrees;
 use troupe_common::wire::Fingerprints;
 
@@ -92,11 +93,14 @@ pub struct Failure {
     pub is_mistake: bool,
     #[serde(skip)]
     pub activity: Option<Activity>,
+    /// The scene at fault, if the env has said.
+    #[serde(skip)]
+    pub scene: Option<Scene>,
 }
 
 impl Failure {
     pub fn new(cause: impl fmt::Display, activity: Option<Activity>) -> Self {
-        Self { cause: format!("{cause:#}"), is_mistake: false, activity }
+        Self { cause: format!("{cause:#}"), is_mistake: false, activity, scene: None }
     }
 }
 

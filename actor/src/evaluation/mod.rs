@@ -141,12 +141,16 @@ impl Evaluation<'_> {
 
     /// By name, as hosts may list them in any order.
     fn choose_scenes(&self, catalogue: &[Scene]) -> Result<Vec<Scene>> {
-        let mut chosen = if self.scenes.is_empty() {
+        let is_training_split = self.config.eval_split() == self.config.env.split();
+        let mut chosen = if self.scenes.is_empty() && is_training_split {
             let Split { training, held_out } = scenes::split(self.config, catalogue)?;
             if held_out.is_empty() { training } else { held_out }
         } else {
             scenes::resolve(self.scenes, catalogue).context("`--scenes`")?
         };
+        if chosen.iter().any(|scene| scene.episodes > 0) && self.config.eval_split().is_some() {
+            chosen.retain(|scene| scene.episodes > 0);
+        }
         chosen.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(scenes::numbered(chosen))
     }

@@ -36,8 +36,12 @@ pub struct Stage<'a> {
 impl<'a> Stage<'a> {
     pub fn new(evaluation: &'a Evaluation, envs: usize, renders: bool) -> Result<Self> {
         let Evaluation { config, site, interrupt, .. } = evaluation;
+        let mut env = config.env.clone();
+        env.kwargs.extend(config.eval_split().map(|split| ("split".to_owned(), split.into())));
         let setup = Setup {
+            env,
             renders,
+            counts_episodes: true,
             order: SceneOrder::Given,
             vector_size: Some(config.eval.vector_envs),
             ..site.for_rounds(config, envs)

@@ -4,12 +4,13 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use troupe_cli::args::{Actor, Learner, Troupe};
-use troupe_cli::{engine, launcher, process, status};
+use troupe_cli::{dataset, engine, launcher, process, status};
 
 fn main() -> ExitCode {
     process::conclude(match Troupe::parse() {
         Troupe::Train(args) => launcher::train(&args),
         Troupe::Status(args) => status::show(&args),
+        Troupe::Dataset(args) => dataset::run(args),
         Troupe::Check(_)
         | Troupe::Serve(_)
         | Troupe::Eval(_)

@@ -12,6 +12,7 @@ const MAX_WIDTH: usize = 8192;
 const MAX_PROCESSES: usize = 1024;
 /// About 30 years.
 const MAX_SECONDS: f64 = 1e9;
+const NO_SCENES: &str = "only an `env.factory` can be told its scenes, and PointNav";
 
 impl Config {
     pub(super) fn check_limits(&self) -> Result<(), ConfigError> {
@@ -96,11 +97,10 @@ impl Config {
         within("eval.max_steps", [eval.max_steps], 1..=i64::MAX as u64)?;
         within("eval.vector_envs", [eval.vector_envs], 1..=MAX_ENVS_PER_ACTOR)?;
         within("eval.envs", [eval.envs], 1..=MAX_ENVS_PER_ACTOR)?;
-        require(
-            "eval.scenes",
-            eval.scenes.is_empty() || env.factory.is_some(),
-            "only an `env.factory` can be told its scenes",
-        )?;
+        require("eval.scenes", eval.scenes.is_empty() || env.takes_scenes(), NO_SCENES)?;
+        let has_splits = env.split().is_some();
+        require("eval.split", eval.split.is_none() || has_splits, "only PointNav has splits")?;
+        require("eval.gif", !eval.gif || eval.after_training, "it needs `eval.after_training`")?;
         let trained: HashSet<_> = env.scenes.iter().map(String::as_str).collect();
         let trains_on_all = trained.is_empty() || trained.contains(ALL);
         eval.scenes.iter().try_for_each(|name| match name.as_str() {
@@ -121,17 +121,17 @@ impl Config {
 }
 
 impl EnvConfig {
+    fn takes_scenes(&self) -> bool {
+        self.factory.is_some() || self.split().is_some()
+    }
+
     fn check(&self) -> Result<(), ConfigError> {
         require(
             "env",
             self.id.is_some() != self.factory.is_some(),
             "set exactly one of `env.id` (a Gymnasium id) and `env.factory` (module:function)",
         )?;
-        require(
-            "env.scenes",
-            self.scenes.is_empty() || self.factory.is_some(),
-            "only an `env.factory` can be told its scenes",
-        )?;
+        require("env.scenes", self.scenes.is_empty() || self.takes_scenes(), NO_SCENES)?;
         let factories = self.factory.iter().map(|name| ("env.factory", name));
         let wrappers = self.wrappers.iter().map(|wrapper| ("env.wrappers", &wrapper.id));
         for (key, name) in factories.chain(wrappers) {

@@ -19,6 +19,9 @@ pub use ppo::{Estimator, PpoConfig, Schedule};
 
 /// The budget of a config that sets neither `steps` nor `seconds`.
 pub const DEFAULT_STEPS: u64 = 1_000_000;
+/// The `env.id` of the built-in simulator, and the split that it trains on unless told otherwise.
+pub const POINTNAV: &str = "troupe:PointNav";
+pub const TRAINING_SPLIT: &str = "train";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -75,6 +78,12 @@ impl EnvConfig {
     pub fn name(&self) -> &str {
         self.id.as_deref().or(self.factory.as_deref()).unwrap_or_default()
     }
+
+    /// The part of its dataset that it plays, for an env whose dataset has parts.
+    pub fn split(&self) -> Option<&str> {
+        let named = self.kwargs.get("split").and_then(toml::Value::as_str);
+        (self.id.as_deref() == Some(POINTNAV)).then(|| named.unwrap_or(TRAINING_SPLIT))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +101,11 @@ pub struct EvalConfig {
     /// Never trained on. Without any, evaluation plays the training scenes.
     #[serde(deserialize_with = "parse::one_or_many")]
     pub scenes: Vec<String>,
+    /// Unset, it is "val", unless `scenes` holds some of the training split's out.
+    pub split: Option<String>,
+    /// Whether `troupe train` ends with an evaluation, and whether that writes a GIF.
+    pub after_training: bool,
+    pub gif: bool,
     /// Env steps between evaluations during training. Unset, there are none.
     #[serde(deserialize_with = "parse::whole_number")]
     pub every: Option<u64>,
@@ -115,6 +129,9 @@ impl Default for EvalConfig {
     fn default() -> Self {
         Self {
             scenes: Vec::new(),
+            split: None,
+            after_training: false,
+            gif: false,
             every: None,
             episodes: None,
             greedy: false,
@@ -130,7 +147,8 @@ impl Default for EvalConfig {
 impl EvalConfig {
     /// Whether scores under the two can be compared.
     pub fn is_same_test(&self, other: &Self) -> bool {
-        *self == Self { every: self.every, envs: self.envs, ..other.clone() }
+        let Self { after_training, gif, every, envs, .. } = *self;
+        *self == Self { after_training, gif, every, envs, ..other.clone() }
     }
 }
 
@@ -231,6 +249,13 @@ impl Config {
     pub fn spent(&self, step: u64, seconds: f64) -> f64 {
         let of_steps = self.steps.map_or(0.0, |budget| step as f64 / budget as f64);
         self.seconds.map_or(0.0, |budget| seconds / budget).max(of_steps).min(1.0)
+    }
+
+    /// The part of the env's dataset that an evaluation plays.
+    pub fn eval_split(&self) -> Option<&str> {
+        let trained = self.env.split()?;
+        let usual = if self.eval.scenes.is_empty() { "val" } else { trained };
+        Some(self.eval.split.as_deref().unwrap_or(usual))
     }
 
     /// Every key that has a value, in a form that [`Config::parse`] reads back.

@@ -106,7 +106,7 @@ class Run:
         lines = self._output.result(timeout).splitlines()
         # Above 128, a signal has stopped it in good order.
         if lines and not 0 < self._process.returncode < 128:
-            return dict(json.loads(lines[-1]))
+            return dict(json.loads(lines[0]))
         cause = ("\n" + "".join(self._log)).rpartition("\nerror: ")[2].strip()
         with contextlib.suppress(LookupError, TypeError, ValueError):
             cause = json.loads(self._log[-1])["message"]

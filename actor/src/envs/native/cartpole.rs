@@ -1,6 +1,6 @@
 //! The cart-pole of Barto, Sutton and Anderson (1983), with the constants of Gymnasium's CartPole-v1.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use rand::{RngExt, SeedableRng};
 use serde::Deserialize;
 use troupe_common::rollout::Outcome;
@@ -27,13 +27,6 @@ const MAX_STEPS: u32 = 500;
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     hide_velocities: bool,
-}
-
-impl Settings {
-    pub fn parse(kwargs: &toml::Table) -> Result<Self> {
-        Self::deserialize(kwargs.clone())
-            .map_err(|error| anyhow!("`env.kwargs`: {}", error.message()))
-    }
 }
 
 impl Factory for Settings {

@@ -1,6 +1,7 @@
 //! Envs written in Rust, and the workers that run them: on threads, or inline.
 
 mod cartpole;
+mod pointnav;
 mod runner;
 
 use std::collections::VecDeque;
@@ -8,18 +9,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
+use serde::de::DeserializeOwned;
 use troupe_common::MAX_ENVS_PER_ACTOR;
-use troupe_common::config::EnvConfig;
-use troupe_common::rollout::{Frame, Outcome};
+use troupe_common::config::POINTNAV;
+use troupe_common::rollout::{Frame, Measures, Outcome};
 use troupe_common::scenes::Scene;
 use troupe_common::spaces::SpaceTrees;
+use troupe_common::wire::Fingerprints;
 
 use self::runner::{Job, Output, Runner};
-use super::Unit;
 use super::memory::GroupMemory;
 use super::worker::{Activity, Failure, Reply, Request, Watch, Worker};
+use super::{Setup, Unit};
 use crate::interrupt::POLL_INTERVAL;
+
+const CARTPOLE: &str = "troupe:CartPole";
 
 pub trait Factory: Send + Sync {
     fn spaces(&self) -> SpaceTrees;
@@ -27,6 +32,11 @@ pub trait Factory: Send + Sync {
     /// Names, with their numbers of episodes.
     fn scenes(&self) -> Vec<(String, u64)> {
         Vec::new()
+    }
+
+    /// Of its data. Actors must agree on them.
+    fn fingerprints(&self) -> Fingerprints {
+        Fingerprints::new()
     }
 
     /// `unit` is always of one env.
@@ -43,6 +53,11 @@ pub trait Env {
     /// Appends the current observation's bytes to each leaf.
     fn observe(&self, leaves: &mut [Vec<u8>]);
 
+    /// Of the episode that has just ended.
+    fn measures(&self) -> Measures {
+        Measures::new()
+    }
+
     /// Takes effect at the next reset.
     fn set_scenes(&mut self, _scenes: &[Scene]) {}
 
@@ -54,15 +69,32 @@ pub trait Env {
     }
 }
 
+/// An env's error that is the fault of one of its scenes.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause:#}")]
+struct BadScene {
+    scene: Scene,
+    cause: anyhow::Error,
+}
+
+fn parse_kwargs<T: DeserializeOwned>(kwargs: &toml::Table) -> Result<T> {
+    serde_path_to_error::deserialize(kwargs.clone())
+        .map_err(|error| anyhow!("`env.kwargs.{}`: {}", error.path(), error.inner().message()))
+}
+
 /// The factory that `env.id` names, if it is one of Troupe's own.
-pub(super) fn built_in(env: &EnvConfig) -> Result<Option<Arc<dyn Factory>>> {
-    let Some(name) = env.id.as_deref().and_then(|id| id.strip_prefix("troupe:")) else {
+pub(super) fn built_in(setup: &Setup) -> Result<Option<Arc<dyn Factory>>> {
+    let env = &setup.env;
+    let Some(id) = env.id.as_deref().filter(|id| id.starts_with("troupe:")) else {
         return Ok(None);
     };
-    ensure!(name == "CartPole", "`env.id`: the only built-in env is \"troupe:CartPole\"");
     ensure!(env.leave_out.is_empty(), "`env.leave_out` is for Python envs");
     ensure!(env.wrappers.is_empty(), "`env.wrappers` are Python, and a built-in env is not");
-    Ok(Some(Arc::new(cartpole::Settings::parse(&env.kwargs)?)))
+    Ok(Some(match id {
+        CARTPOLE => Arc::new(parse_kwargs::<cartpole::Settings>(&env.kwargs)?),
+        POINTNAV => Arc::new(pointnav::Simulator::open(parse_kwargs(&env.kwargs)?, setup)?),
+        _ => bail!("`env.id`: the built-in envs are {CARTPOLE:?} and {POINTNAV:?}"),
+    }))
 }
 
 pub(super) fn worker(factory: Arc<dyn Factory>, has_thread: bool) -> Result<Box<dyn Worker>> {

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::Result;
 use troupe_common::rollout::Outcome;
 
-use super::{Env, Factory};
+use super::{BadScene, Env, Factory};
 use crate::envs::memory::GroupMemory;
-use crate::envs::worker::{Activity, Call, Failure, Reply, Request};
+use crate::envs::worker::{Activity, Call, Failure, Measured, Reply, Request};
 use crate::envs::{Opening, Unit};
 
 pub struct Job {
@@ -121,8 +121,9 @@ impl Runner {
                     scenes: self.factory.scenes(),
                     takes_num_envs: false,
                     takes_seed: false,
-                    fingerprints: [("Troupe's release".into(), env!("CARGO_PKG_VERSION").into())]
-                        .into(),
+                    fingerprints: (self.factory.fingerprints().into_iter())
+                        .chain([("Troupe's release".into(), env!("CARGO_PKG_VERSION").into())])
+                        .collect(),
                 },
                 Vec::new(),
             ),
@@ -137,7 +138,7 @@ impl Runner {
                 Output(Reply::Frame(frame.map_err(|error| Failure::new(error, None))?), Vec::new())
             }
             Request::Attach { .. } => Output(Reply::Done, self.reset_new()?),
-            Request::Step { group } => Output(Reply::Done, vec![self.step(group, &actions)?]),
+            Request::Step { group } => self.step(group, &actions)?,
         })
     }
 
@@ -162,7 +163,6 @@ impl Runner {
             spaces: vec![self.factory.spaces()],
             can_be_told: self.slots.values().map(|slot| slot.unit.id).collect(),
             takes_episodes: true,
-
             fingerprints: Default::default(),
         })
     }
@@ -189,7 +189,8 @@ impl Runner {
         Ok(all)
     }
 
-    fn step(&mut self, group: usize, actions: &[i64]) -> Result<Rows, Failure> {
+    fn step(&mut self, group: usize, actions: &[i64]) -> Result<Output, Failure> {
+        let mut measured = Measured::new();
         let mut rows = Rows { observations: vec![Vec::new(); self.leaves], ..Rows::default() };
         for (&(_, row), slot) in self.slots.range_mut((group, 0)..(group + 1, 0)) {
             let (reward, outcome) = match slot.role {
@@ -202,6 +203,7 @@ impl Runner {
                 let mut leaves = vec![Vec::new(); self.leaves];
                 slot.env.observe(&mut leaves);
                 rows.final_observations.push((row, leaves));
+                measured.insert(row, slot.env.measures());
                 match slot.role {
                     Role::Free => slot.reset(&self.status)?,
                     _ => slot.role = Role::Resting,
@@ -209,7 +211,7 @@ impl Runner {
             }
             slot.observe(&mut rows);
         }
-        Ok(rows)
+        Ok(Output(Reply::Measured(measured), vec![rows]))
     }
 }
 
@@ -222,5 +224,8 @@ fn attempt<T>(
 ) -> Result<T, Failure> {
     let activity = Activity { unit: unit.id, call };
     status.store(activity.encode(), Ordering::Relaxed);
-    work().map_err(|error| Failure::new(error, Some(activity)))
+    work().map_err(|error| Failure {
+        scene: error.downcast_ref().map(|bad: &BadScene| bad.scene.clone()),
+        ..Failure::new(error, Some(activity))
+    })
 }

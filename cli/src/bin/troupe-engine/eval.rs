@@ -4,6 +4,7 @@ use std::io::{BufWriter, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
 use troupe_actor::evaluation::Evaluation;
 use troupe_cli::{args, process};
 use troupe_common::wire::{differing_fingerprints, printable_json};
@@ -23,7 +24,12 @@ fn evaluate(args: &args::Eval, playing: &Playing) -> Result<()> {
     overrides.extend(args.episodes.map(|count| format!("eval.episodes={count}")));
     overrides
         .extend((args.play.greedy || args.sample).then(|| format!("eval.greedy={}", !args.sample)));
+    overrides.extend(args.split.as_ref().map(|split| format!("eval.split={}", json!(split))));
     let config = playing::adjust(&checkpoint.config, &overrides)?;
+    ensure!(
+        config.env.split() == checkpoint.config.env.split(),
+        "`env.kwargs.split` is for training: give `--split`"
+    );
     let evaluation = Evaluation {
         config: &config,
         spaces: &checkpoint.spaces,

@@ -46,6 +46,7 @@ impl<'a> Report<'a> {
             "step": counters.step,
             "greedy": eval.greedy,
             "seed": eval.seed,
+            "split": self.config.eval_split(),
             "max_steps": eval.max_steps,
             "scenes": self.by_scene.iter().map(scene).collect::<Value>(),
         });
@@ -85,6 +86,9 @@ impl<'a> Report<'a> {
             "The policy of step {step}, with {actions} actions, over {} episode(s)",
             all.episodes
         )?;
+        if let Some(split) = self.config.eval_split() {
+            write!(page, " of the split {split:?}")?;
+        }
         let held_out =
             self.by_scene.keys().filter(|name| self.is_held_out(name) == Some(true)).count();
         match self.by_scene.len() {
