@@ -7,7 +7,7 @@ DEVICE ?= auto
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 PYTHON_SOURCE := python bench scripts
 
-.PHONY: build setup demo wheel test test-install test-compose test-clusters reference lint learning lag load bench gpu-check
+.PHONY: build setup demo wheel test test-install test-compose test-clusters reference lint learning lag load bench bench-pointnav gpu-check
 
 build: setup
 	cargo build $(CARGO_FLAGS) --bins --examples
@@ -16,8 +16,7 @@ setup:
 	@scripts/setup.sh
 
 demo: build
-	target/release/troupe train cartpole-memory --python .venv/bin/python --run-dir $(DEMO)
-	target/release/troupe eval $(DEMO) --python .venv/bin/python --gif $(DEMO)/episode.gif
+	target/release/troupe train pointnav --run-dir $(DEMO)
 
 wheel: setup
 	rm -rf dist
@@ -64,6 +63,9 @@ load: setup
 
 bench: build
 	.venv/bin/python bench/run.py $(ARGS)
+
+bench-pointnav: build
+	.venv/bin/python bench/pointnav.py $(ARGS)
 
 gpu-check: build
 	.venv/bin/python scripts/gpu_check/pack.py $(CARGO_FLAGS)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from measure import BENCH, TROUPE_BINARY
@@ -20,6 +20,8 @@ class Run:
     lines: list[dict[str, float]]
     # The mean return of the evaluation, or without one, of the last 100 episodes.
     score: float
+    # The evaluation's means of the env's own measures.
+    measures: dict[str, float] = field(default_factory=dict)
 
 
 def train(
@@ -41,8 +43,9 @@ def train(
         lines = [line for line in every if "episode_return" in line]
         if not is_evaluated:
             return Run(lines, lines[-1]["episode_return"])
-        report = _troupe("eval", run_dir, "--greedy", f"--episodes={EVALUATION_EPISODES}", "--json")
-        return Run(lines, json.loads(report)["episode_return"]["mean"])
+        report = json.loads(_troupe("eval", run_dir, f"--episodes={EVALUATION_EPISODES}", "--json"))
+        means = {name: value["mean"] for name, value in report.items() if isinstance(value, dict)}
+        return Run(lines, means["episode_return"], means)
 
 
 def _troupe(*words: str) -> str:

@@ -1,4 +1,4 @@
-"""sb3-contrib on `examples/minigrid-pixels.toml`, with that config's sizes, batch, rate and discount.
+"""sb3-contrib on `examples/minigrid-pixels.toml`, with that config's sizes and settings.
 
 It prints the mean return of the last 100 episodes, and the seconds taken.
 """

@@ -136,8 +136,12 @@ def test_one_command_makes_a_safe_cluster_that_learns(cluster):
     shutil.rmtree(cluster.deploy / "secrets")
     cluster.variables["COMPOSE_PROFILES"] = "tensorboard"
     cluster.up()
-    cluster.wait_for_status(lambda s: len(s["fleet"]) == 3 and s.get("episode_return", 0) > 300)
-    assert "training on CartPole-v1" in cluster.compose("exec", "-T", "learner", "troupe", "status")
+    cluster.wait_for_status(
+        lambda s: len(s["fleet"]) == 3 and s.get("measures", {}).get("success", 0) > 0.5
+    )
+    assert "training on troupe:PointNav" in cluster.compose(
+        "exec", "-T", "learner", "troupe", "status"
+    )
     wait_for(lambda: cluster.containers("learner")[0]["State"]["Health"]["Status"] == "healthy")
 
     assert "token is missing" in run(

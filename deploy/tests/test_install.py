@@ -33,10 +33,12 @@ def venv(request, tmp_path_factory):
 
 
 def test_the_demo_learns(venv, tmp_path):
-    command = [venv / "bin/troupe", "train", "cartpole-memory", "--run-dir=run"]
-    assert json.loads(run(*command, cwd=tmp_path, env=BARE))["finished"]
-    lines = (tmp_path / "run/metrics.jsonl").read_text().splitlines()
-    assert max(json.loads(line)["episode_return"] for line in lines) > 400
+    command = [venv / "bin/troupe", "train", "pointnav", "--run-dir=run", "--set=steps=3e6"]
+    variables = {**BARE, "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    summary, scores = run(*command, cwd=tmp_path, env=variables).split("\n", 1)
+    assert json.loads(summary)["finished"] and "20 of them held out" in scores
+    assert float(re.search(r"\nsuccess +(\S+)", scores)[1]) > 0.7
+    assert (tmp_path / "run/episode.gif").read_bytes().startswith(b"GIF89a")
 
 
 def test_a_users_config_uses_no_file_of_the_checkout(venv, tmp_path):

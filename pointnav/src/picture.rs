@@ -15,6 +15,8 @@ const BORDER: f32 = 12.0;
 const STOREY: f32 = 1.2;
 /// With the map's colours, they fit a GIF's palette.
 const SHADES: f32 = 200.0;
+/// In the camera's space, of length 1.
+const LIGHT: Vec3 = Vec3::new(0.36, 0.48, 0.8);
 
 type Rgb = [u8; 3];
 const WALL: Rgb = [40, 44, 56];
@@ -37,7 +39,7 @@ pub fn draw(scene: &Scene, walk: &Walk, trail: &[Vec3]) -> Result<Picture> {
     if scene.mesh.exists() {
         let mut camera = Camera::new(SIDE, SIDE);
         let depths = camera.render(scene.model()?, walk.position, walk.rotation);
-        halves.push(depths.iter().flat_map(|&depth| [shade(depth); 3]).collect());
+        halves.push((0..depths.len()).flat_map(|pixel| [shade(depths, pixel); 3]).collect());
     }
     halves.push(draw_map(scene, walk, trail));
     let rows = (0..SIDE)
@@ -45,9 +47,20 @@ pub fn draw(scene: &Scene, walk: &Walk, trail: &[Vec3]) -> Result<Picture> {
     Ok(Picture { height: SIDE, width: SIDE * halves.len(), rgb: rows.flatten().copied().collect() })
 }
 
-/// Near is light.
-fn shade(depth: f32) -> u8 {
-    if depth > 0.0 { 40 + (SHADES * (-depth / 3.0).exp()) as u8 } else { 0 }
+/// Near is light, and so is what faces the camera, which brings out corners.
+fn shade(depths: &[f32], pixel: usize) -> u8 {
+    if depths[pixel] == 0.0 {
+        return 0;
+    }
+    let point = |row: usize, column: usize| {
+        let offset = Vec2::new(column as f32, row as f32) * 2.0 / SIDE as f32 - 1.0;
+        offset.extend(1.0) * depths[row * SIDE + column]
+    };
+    let (row, column) = ((pixel / SIDE).max(1), (pixel % SIDE).max(1));
+    let here = point(row, column);
+    let normal = (here - point(row, column - 1)).cross(here - point(row - 1, column));
+    let facing = normal.normalize_or_zero().dot(LIGHT).abs();
+    40 + (SHADES * (0.5 + 0.5 * facing) * (-depths[pixel] / 7.0).exp()) as u8
 }
 
 fn draw_map(scene: &Scene, walk: &Walk, trail: &[Vec3]) -> Vec<u8> {
@@ -119,7 +132,9 @@ impl Map {
 
     fn stroke(&mut self, points: &[Vec3], rgb: Rgb) {
         let stroke = Stroke { width: 2.5, miter_limit: 1.0, ..Default::default() };
-        if let Some(path) = self.path(points) {
+        // tiny-skia logs a warning for a path of no length.
+        let has_length = points.iter().any(|point| point.xz().distance(points[0].xz()) > 0.01);
+        if has_length && let Some(path) = self.path(points) {
             self.pixels.stroke_path(&path, &paint(rgb), &stroke, Transform::identity(), None);
         }
     }

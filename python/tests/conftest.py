@@ -35,7 +35,12 @@ class Sandbox:
         with log.open("w") as stderr:
             command = [BINARIES / program, *arguments]
             process = subprocess.Popen(
-                command, cwd=self.folder, env={}, stdout=subprocess.PIPE, stderr=stderr, text=True
+                command,
+                cwd=self.folder,
+                env={"XDG_CACHE_HOME": self.folder / "cache"},
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                text=True,
             )
         process.log = log.read_text
         self._processes.append(process)
@@ -107,7 +112,8 @@ def summary_of(process, status=0):
 
 
 @pytest.fixture(autouse=True)
-def no_ambient_settings(monkeypatch):
+def no_ambient_settings(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for name in ("TOKEN", "TOKEN_FILE", "READ_TOKEN", "LOG_FORMAT", "LOG_LEVEL"):
         monkeypatch.delenv(f"TROUPE_{name}", raising=False)
 

@@ -45,6 +45,11 @@ EXPORTED = {
         "env.factory=market:Market",
         "network.features=" + re.search(r"(?s)features = (.*?\n])", MARKET.read_text())[1],
     ],
+    "pointnav": [
+        "env.id=troupe:PointNav",
+        "env.kwargs={ houses = { train = 2, val = 1 }, sensors = ['pointgoal', 'gps'] }",
+        "network.features=[{path = 'observation.pointgoal_with_gps_compass', function = 'polar'}]",
+    ],
     "impala": [*SHORT_TILES, "network.cnn=impala"],
     "resnet": [*SHORT_TILES, "network.cnn=resnet18"],
     "own encoder": [*SHORT_TILES, f"network.encoder={OWN / 'encoder.pt'}"],

@@ -53,7 +53,7 @@ impl Default for Recipe {
 
 impl Recipe {
     pub const DEFAULT: Self =
-        Self { seed: 0, train: 384, val: 40, train_episodes: 200, val_episodes: 25, ornaments: 0 };
+        Self { seed: 0, train: 384, val: 20, train_episodes: 200, val_episodes: 50, ornaments: 0 };
 
     /// `folder` must be new or empty. Nothing appears in it until all is written.
     pub fn write(&self, folder: &Path) -> Result<()> {

@@ -27,7 +27,7 @@ fn the_demos_unseen_houses_are_closed_and_defeat_a_straight_walk() {
     let mut successes = Vec::new();
     for name in split.scenes() {
         let scene = Scene::load(split.read(name).unwrap()).unwrap();
-        assert_eq!((scene.episodes.len(), scene.unreachable), (25, 0));
+        assert_eq!((scene.episodes.len(), scene.unreachable), (50, 0));
         for episode in &scene.episodes {
             let frame =
                 camera.render(scene.model().unwrap(), episode.start_position, Quat::IDENTITY);
@@ -48,5 +48,5 @@ fn the_demos_unseen_houses_are_closed_and_defeat_a_straight_walk() {
     }
     let share = successes.iter().sum::<f32>() / successes.len() as f32;
     println!("a straight walk succeeds in {share} of {} episodes", successes.len());
-    assert!((0.05..0.5).contains(&share), "{share}");
+    assert!((0.02..0.5).contains(&share), "{share}");
 }

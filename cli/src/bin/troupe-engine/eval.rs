@@ -44,16 +44,13 @@ fn evaluate(args: &args::Eval, playing: &Playing) -> Result<()> {
         || format!("cannot write {}", args.out.clone().unwrap_or_default().display());
     ensure!(args.out.is_none() || args.out != args.gif, "`--out` and `--gif` name the same file");
     let out = args.out.as_deref().map(troupe_store::open_whole).transpose()?;
+    let mut filmed = None;
     if let Some(path) = &args.gif {
         let mut animation = Animation::create(path)?;
         let played =
             evaluation.film(args.gif_episode, &mut |frame| Ok(animation.add(frame)?))?.totals;
         animation.finish()?;
-        let (number, steps, reward) = (args.gif_episode, played.length, played.reward);
-        tracing::info!(
-            "wrote {}: episode {number}, with {steps} steps and a return of {reward:.3}",
-            path.display()
-        );
+        filmed = Some((path, played));
     }
 
     let mut progress = playing.progress();
@@ -77,6 +74,13 @@ fn evaluate(args: &args::Eval, playing: &Playing) -> Result<()> {
     match args.json {
         true => process::print_json(&report.json())?,
         false => std::io::stdout().write_all(report.text()?.as_bytes())?,
+    }
+    if let Some((path, played)) = filmed {
+        let (number, steps, reward) = (args.gif_episode, played.length, played.reward);
+        tracing::info!(
+            "wrote {}: episode {number}, with {steps} steps and a return of {reward:.3}",
+            path.display()
+        );
     }
     written
 }
