@@ -38,7 +38,9 @@ impl<'a> Check<'a> {
         // Someone may be sitting in a debugger.
         let [build_seconds, reset_seconds, step_seconds] = [f64::INFINITY; 3];
         let limits = LimitsConfig { build_seconds, reset_seconds, step_seconds, ..config.limits };
-        let setup = Setup { is_foreground: true, limits, ..site.for_rounds(config, 1) };
+        let later_split = config.split_evaluated_in_training().map(str::to_owned);
+        let setup =
+            Setup { is_foreground: true, limits, later_split, ..site.for_rounds(config, 1) };
         let mut collector = Collector::launch(setup, Default::default(), interrupt)?;
         let split = scenes::split(config, collector.shard().catalogue())?;
         let scenes = split.training.first().into_iter().cloned().collect();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use rand::{RngExt, SeedableRng};
 use tch::Device;
-use troupe_common::config::{Config, DeviceChoice, SceneOrder};
+use troupe_common::config::{Config, DeviceChoice};
 use troupe_common::{MAX_ENVS_PER_ACTOR, MAX_EPISODES, SEED_LIMIT};
 use troupe_policy::Rng;
 
@@ -48,7 +48,7 @@ impl Site {
             vector_size: None,
             may_grow: false,
             renders: false,
-            counts_episodes: fleet.scene_order == SceneOrder::Balanced,
+            later_split: config.split_evaluated_in_training().map(str::to_owned),
             is_foreground: false,
         }
     }
@@ -59,6 +59,7 @@ impl Site {
             workers: config.fleet.workers.unwrap_or(self.cores),
             sizes: Sizes { envs, max_group: usize::MAX, min_groups: 1 },
             may_grow: true,
+            later_split: None,
             ..self.for_training(config, envs)
         }
     }

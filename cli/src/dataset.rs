@@ -4,10 +4,12 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressIterator};
 use serde::Serialize;
+use troupe_common::wire::printable;
 use troupe_pointnav::dataset::{SPLIT, Split};
+use troupe_pointnav::depth::Model;
 use troupe_pointnav::houses::{self, Recipe};
 use troupe_pointnav::scene::Scene;
 use troupe_pointnav::{navmesh, task};
@@ -22,10 +24,11 @@ struct Row {
     episodes: usize,
     unreachable: usize,
     /// Metres.
-    mean_distance: Option<f32>,
+    mean_distance: f32,
     /// m² that can be stood on.
     area: f32,
     triangles: Option<usize>,
+    doubts: Vec<String>,
     error: Option<String>,
 }
 
@@ -77,18 +80,21 @@ fn check(args: &Inspect) -> Result<()> {
 }
 
 fn survey(split: &Split, name: &str, is_blind: bool) -> Result<Row> {
-    let scene = Scene::load(split.read(name)?)?;
+    let scene = Scene::load(split.read(name)?, None)?;
+    scene.check_has_episodes()?;
+    let model = (!is_blind).then(|| scene.model()).transpose();
+    let model = model.context("an agent with depth needs its mesh, which `--blind` leaves out")?;
     let Scene { navmesh, episodes, unreachable, .. } = &scene;
     let distances = episodes
         .iter()
         .filter_map(|episode| task::distance(navmesh, episode.start_position, episode));
     Ok(Row {
         episodes: episodes.len(),
-        unreachable: *unreachable,
-        mean_distance: (!episodes.is_empty())
-            .then(|| distances.sum::<f32>() / episodes.len() as f32),
+        unreachable: unreachable.len(),
+        mean_distance: distances.sum::<f32>() / episodes.len() as f32,
         area: navmesh.polygons().map(navmesh::Polygon::area).sum(),
-        triangles: if is_blind { None } else { Some(scene.model()?.triangles()) },
+        triangles: model.map(Model::triangles),
+        doubts: scene.doubts(),
         ..Default::default()
     })
 }
@@ -97,15 +103,16 @@ fn describe(path: &str, rows: &[Row]) -> Result<String> {
     let mut page =
         "scene\tepisodes\tunreachable\tmean distance, m\tarea, m²\ttriangles\n".to_owned();
     for row in rows.iter().filter(|row| row.error.is_none()) {
-        let Row { name, episodes, unreachable, area, .. } = row;
-        let distance = row.mean_distance.map_or("-".into(), |metres| format!("{metres:.2}"));
+        let Row { name, episodes, unreachable, mean_distance: distance, area, .. } = row;
         let triangles = row.triangles.map_or("-".into(), |count| count.to_string());
         let name = shown(name);
-        writeln!(page, "{name}\t{episodes}\t{unreachable}\t{distance}\t{area:.1}\t{triangles}")?;
+        writeln!(page, "{name}\t{episodes}\t{unreachable}\t{distance:.2}\t{area:.1}\t{triangles}")?;
     }
     let mut page = align(&page)?;
-    for (row, error) in rows.iter().filter_map(|row| Some((row, row.error.as_ref()?))) {
-        writeln!(page, "{}: {}", shown(&row.name), troupe_common::wire::printable(error))?;
+    for row in rows {
+        for remark in row.error.iter().chain(&row.doubts) {
+            writeln!(page, "{}: {}", shown(&row.name), printable(remark))?;
+        }
     }
     let total = |count: fn(&Row) -> usize| HumanCount(rows.iter().map(count).sum::<usize>() as u64);
     writeln!(

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use glam::{Quat, Vec3};
 use serde::{Deserialize, Serialize};
 
-use crate::files;
+use crate::{files, mesh};
 
 pub const SPLIT: &str = "{split}";
 /// Where Habitat keeps meshes. An episode's `scene_id` may begin with it.
@@ -46,21 +46,17 @@ struct Record {
 pub struct Listing {
     /// Absent while there are no episodes.
     pub mesh: Option<PathBuf>,
+    /// The scene's content file, if it has one.
+    pub content: Option<PathBuf>,
     pub episodes: Vec<Episode>,
-}
-
-#[derive(Default)]
-struct Entry {
-    /// From the main file.
-    listing: Listing,
-    content: Option<PathBuf>,
 }
 
 pub struct Split {
     /// Of the main file.
     pub path: PathBuf,
     scenes_folder: PathBuf,
-    entries: BTreeMap<String, Entry>,
+    /// With the main file's episodes alone.
+    entries: BTreeMap<String, Listing>,
 }
 
 impl Split {
@@ -72,11 +68,11 @@ impl Split {
             path.display()
         );
         let File { episodes, content_scenes_path } = files::load_json(&path)?;
-        let mut entries = BTreeMap::<String, Entry>::new();
+        let mut entries = BTreeMap::<String, Listing>::new();
         for (place, record) in episodes.into_iter().enumerate() {
             let stem = Path::new(&record.scene_id).file_stem().unwrap_or_default();
             let entry = entries.entry(scene_name(&stem.to_string_lossy())).or_default();
-            entry.listing.add(record, &scenes_folder).with_context(|| locate(&path, place))?;
+            entry.add(record, &scenes_folder).with_context(|| locate(&path, place))?;
         }
         let template = content_scenes_path.as_deref().unwrap_or(CONTENT);
         for (name, content) in list_content(&path, template)? {
@@ -96,11 +92,11 @@ impl Split {
     }
 
     pub fn read(&self, scene: &str) -> Result<Listing> {
-        let Some(Entry { listing, content }) = self.entries.get(scene) else {
+        let Some(entry) = self.entries.get(scene) else {
             bail!("{} has no scene {scene:?}", self.path.display());
         };
-        let mut listing = listing.clone();
-        if let Some(path) = content {
+        let mut listing = entry.clone();
+        if let Some(path) = &entry.content {
             for (place, record) in files::load_json::<File>(path)?.episodes.into_iter().enumerate()
             {
                 listing.add(record, &self.scenes_folder).with_context(|| locate(path, place))?;
@@ -118,6 +114,9 @@ impl Listing {
         let first = self.mesh.get_or_insert_with(|| mesh.clone());
         ensure!(*first == mesh, "its `scene_id` is {scene_id:?}, but its scene's is {first:?}");
         ensure!(!goals.is_empty(), "it has no goal");
+        let is_sane = mesh::is_sane(&start_position)
+            && goals.iter().all(|goal| mesh::is_sane(&goal.position));
+        ensure!(is_sane, "its start or its goal is over 100 km away");
         let is_unit = (start_rotation.length() - 1.0).abs() < 1e-5;
         let start_rotation = if is_unit { start_rotation } else { start_rotation.normalize() };
         ensure!(start_rotation.is_normalized(), "its `start_rotation` is no rotation");

@@ -1,5 +1,6 @@
 //! Reading a dataset's files, and the cache for what is made from them.
 
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -67,6 +68,13 @@ pub fn cached(kind: &str, key: &[u8]) -> Result<PathBuf> {
         .with_context(|| format!("cannot create {}; {ADVICE}", folder.display()))?;
     let digest = Sha256::digest(key);
     Ok(folder.join(digest[..12].iter().map(|byte| format!("{byte:02x}")).collect::<String>()))
+}
+
+/// Waits until no other process is making `path`. Dropping the result lets the next one in.
+pub fn lock_beside(path: &Path) -> Result<File> {
+    let path = path.with_extension("lock");
+    let lock = |file: File| file.lock().map(|()| file);
+    File::create(&path).and_then(lock).with_context(|| format!("cannot lock {}", path.display()))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, Weak};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::dataset::Split;
 use crate::scene::Scene;
@@ -11,7 +11,9 @@ use crate::scene::Scene;
 #[derive(Default)]
 struct Shelf {
     scene: Weak<Scene>,
-    has_been_loaded: bool,
+    /// Known from the first loading on.
+    unreachable: Option<Vec<usize>>,
+    has_been_played: bool,
 }
 
 /// A scene stays while an env is in it, or while it is among the latest to have been loaded.
@@ -38,17 +40,15 @@ impl Library {
         if let Some(scene) = shelf.scene.upgrade() {
             return Ok(scene);
         }
-        let scene = Arc::new(Scene::load(self.split.read(name)?)?);
-        ensure!(
-            !scene.episodes.is_empty(),
-            "none of the {} episodes in {} has a goal that can be reached",
-            scene.unreachable,
-            scene.mesh.display()
-        );
+        let scene = Arc::new(Scene::load(self.split.read(name)?, shelf.unreachable.clone())?);
+        scene.check_has_episodes()?;
         if self.needs_meshes {
             scene.model()?;
         }
         shelf.note_loading(name, &scene);
+        if !std::mem::replace(&mut shelf.has_been_played, true) {
+            scene.doubts().iter().for_each(|doubt| tracing::warn!("scene {name:?}: {doubt}"));
+        }
         shelf.scene = Arc::downgrade(&scene);
         self.retain(scene.clone());
         Ok(scene)
@@ -58,9 +58,10 @@ impl Library {
     pub fn count(&self, name: &str) -> Result<usize> {
         let listing = self.split.read(name)?;
         if listing.episodes.is_empty() {
+            tracing::warn!("scene {name:?} has no episodes");
             return Ok(0);
         }
-        let scene = Scene::load(listing)?;
+        let scene = Scene::load(listing, None)?;
         self.shelf(name).lock().unwrap().note_loading(name, &scene);
         Ok(scene.episodes.len())
     }
@@ -80,12 +81,14 @@ impl Library {
 }
 
 impl Shelf {
-    fn note_loading(&mut self, name: &str, Scene { episodes, unreachable, .. }: &Scene) {
-        if !std::mem::replace(&mut self.has_been_loaded, true) && *unreachable > 0 {
+    fn note_loading(&mut self, name: &str, scene: &Scene) {
+        let (count, is_first) = (scene.unreachable.len(), self.unreachable.is_none());
+        if is_first && count > 0 {
             tracing::warn!(
-                "scene {name:?}: leaving out {unreachable} of {} episodes, whose goals cannot be reached",
-                unreachable + episodes.len()
+                "scene {name:?}: leaving out {count} of {} episodes, whose goals cannot be reached",
+                count + scene.episodes.len()
             );
         }
+        self.unreachable = Some(scene.unreachable.clone());
     }
 }

@@ -102,6 +102,8 @@ def test_hm3ds_names_train_with_a_cnn(sandbox, houses):
     ]
     report = sandbox.troupe("eval", "run", "--json", "--data-root=.", "--scenes=val-0001.basis")
     assert report["episodes"] == 6
+    leak = ["--set=env.scenes=train-0002", "--set=eval.scenes=train-0002.basis"]
+    assert "also in `env.scenes`" in sandbox.troupe("check", *flags, *leak, status=1)
 
 
 def test_a_blind_agent_needs_no_mesh_and_unreachable_episodes_are_left_out(sandbox, houses):
@@ -146,6 +148,9 @@ def test_a_bad_scene_is_named_and_set_aside_but_a_bad_dataset_ends_the_run(sandb
     cause = "train-0002.glb: it is a Git LFS pointer"
     assert sandbox.train(SHORT + DEPTH)["finished"] and cause in sandbox.last.log()
     assert "1 scene(s) cannot be loaded" in sandbox.troupe("dataset", "check", DATASET, status=1)
+    (houses / "val-0000.navmesh").write_text(pointer)
+    assert "val-0000.navmesh" in sandbox.troupe("eval", "run", status=1)
+    assert sandbox.troupe("eval", "run", "--json", "--scenes=val-0001")["episodes"] == 6
     for mesh in houses.glob("*.glb"):
         mesh.write_text(pointer)
     assert "Git LFS pointer" in sandbox.train(SHORT + DEPTH, "--set=steps=1e6", status=1)
@@ -157,12 +162,21 @@ def test_a_bad_scene_is_named_and_set_aside_but_a_bad_dataset_ends_the_run(sandb
         ("env.kwargs.sensors=['rgb']", "`env.kwargs.sensors[0]`: unknown variant `rgb`"),
         ("env.kwargs.depth_size=[0, 4]", "each side must be 1 to 4096"),
         ("env.kwargs.split=test", "test/test.json.gz: No such file"),
+        ("eval={ split = 'test', after_training = true }", "evaluation would fail"),
+        ("eval={ split = 'val', scenes = 'train-0001' }", "leave `eval.split` unset"),
+        ("env.kwargs.dataset=elsewhere/{split}.json.gz", "--data-root"),
         ("env.kwargs.houses.seed=1", "not both"),
         ("env.scenes=train-7", "lists no scene"),
     ],
 )
 def test_a_mistake_is_named(sandbox, houses, setting, cause):
     assert cause in sandbox.train(SHORT, f"--set={setting}", status=1)
+
+
+def test_scenes_can_be_balanced_by_their_episodes_though_one_is_corrupt(sandbox, houses):
+    content(sandbox, "train-0001").resolve().write_text("not gzip")
+    assert sandbox.train(SHORT, "--set=fleet.scene_order=balanced")["finished"]
+    assert "train-0001.json.gz: it is truncated or corrupt" in sandbox.last.log()
 
 
 def test_a_dataset_of_one_split_is_not_passed_off_as_another(sandbox, houses):
@@ -177,3 +191,4 @@ def test_scenes_can_be_held_out_of_the_training_split_from_python(sandbox, house
     assert troupe.train(sandbox.folder / "task.toml", sandbox.run_dir).wait()["finished"]
     [scene] = sandbox.troupe("eval", "run", "--json")["scenes"]
     assert (scene["name"], scene["episodes"], scene["is_held_out"]) == ("train-0004", 9, True)
+    assert sandbox.troupe("eval", "run", "--json", "--split=val")["episodes"] == 12

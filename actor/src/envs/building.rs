@@ -68,7 +68,7 @@ impl Shard {
             |failure: &Failure| failure.scene.clone().or_else(|| self.scene_of(failure.activity?));
         let mut scenes: Vec<_> = failures.iter().map(blamed).collect();
         let first = failures.first().expect("the shard has failed");
-        let mut host_works = self.has_been_ready || first.scene.is_some();
+        let mut host_works = self.has_been_ready;
         if let Some(Activity { unit, call: call @ (Call::Build | Call::Reset) }) = first.activity {
             let Unit { worker, scenes: held, .. } = self.plan.units[unit].clone();
             host_works |= self.plan.units[..unit].iter().any(|other| other.worker == worker);

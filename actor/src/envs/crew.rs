@@ -31,7 +31,7 @@ impl Source {
 }
 
 pub struct Crew {
-    source: Source,
+    pub source: Source,
     /// `None` where a worker has failed, or has yet to start.
     workers: Vec<Option<Box<dyn Worker>>>,
     pub failures: Vec<Failure>,

@@ -59,8 +59,8 @@ pub struct Setup {
     /// Whether a vector env that is larger than `sizes` is taken as it is.
     pub may_grow: bool,
     pub renders: bool,
-    /// Whether each scene's number of episodes is needed, even if that means reading every scene.
-    pub counts_episodes: bool,
+    /// A split that will be wanted later, and had better be found missing now.
+    pub later_split: Option<String>,
     /// Whether Python gets the terminal, for a debugger.
     pub is_foreground: bool,
 }
@@ -150,6 +150,21 @@ impl Shard {
     /// The scenes that the factory lists.
     pub fn catalogue(&self) -> &[Scene] {
         &self.catalogue
+    }
+
+    /// Fills in the numbers of episodes, for a factory that counts them only when asked, and drops
+    /// the scenes that turn out to have none.
+    pub fn count_episodes(&self, scenes: Vec<Scene>, interrupt: &Interrupt) -> Result<Vec<Scene>> {
+        let Source::Native(factory) = &self.crew.source else { return Ok(scenes) };
+        let mut counted = Vec::new();
+        for scene in scenes {
+            interrupt.check()?;
+            match factory.count_episodes(&scene.name)? {
+                Some(0) => {}
+                count => counted.push(Scene { episodes: count.unwrap_or(scene.episodes), ..scene }),
+            }
+        }
+        Ok(counted)
     }
 
     pub fn fingerprints(&self) -> &Fingerprints {

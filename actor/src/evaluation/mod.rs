@@ -21,6 +21,7 @@ use self::agenda::Agenda;
 pub use self::agenda::Item;
 pub use self::estimate::{Estimate, Summary};
 use self::stage::Stage;
+use crate::envs::Shard;
 use crate::policies::{Behaviour, Snapshot};
 use crate::{Interrupt, Site};
 
@@ -140,17 +141,22 @@ impl Evaluation<'_> {
     }
 
     /// By name, as hosts may list them in any order.
-    fn choose_scenes(&self, catalogue: &[Scene]) -> Result<Vec<Scene>> {
+    fn choose_scenes(&self, shard: &Shard) -> Result<Vec<Scene>> {
+        let catalogue = shard.catalogue();
         let is_training_split = self.config.eval_split() == self.config.env.split();
-        let mut chosen = if self.scenes.is_empty() && is_training_split {
+        let chosen = if self.scenes.is_empty() && is_training_split {
             let Split { training, held_out } = scenes::split(self.config, catalogue)?;
             if held_out.is_empty() { training } else { held_out }
         } else {
-            scenes::resolve(self.scenes, catalogue).context("`--scenes`")?
+            scenes::resolve(&self.config.env.listed_names(self.scenes), catalogue)
+                .context("`--scenes`")?
         };
-        if chosen.iter().any(|scene| scene.episodes > 0) && self.config.eval_split().is_some() {
-            chosen.retain(|scene| scene.episodes > 0);
-        }
+        let has_scenes = !chosen.is_empty();
+        let mut chosen = shard.count_episodes(chosen, self.interrupt)?;
+        ensure!(
+            !has_scenes || !chosen.is_empty(),
+            "these scenes have no episode that can be played"
+        );
         chosen.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(scenes::numbered(chosen))
     }

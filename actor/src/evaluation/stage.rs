@@ -41,13 +41,12 @@ impl<'a> Stage<'a> {
         let setup = Setup {
             env,
             renders,
-            counts_episodes: true,
             order: SceneOrder::Given,
             vector_size: Some(config.eval.vector_envs),
             ..site.for_rounds(config, envs)
         };
         let mut collector = Collector::launch(setup, Default::default(), interrupt)?;
-        let scenes = evaluation.choose_scenes(collector.shard().catalogue())?;
+        let scenes = evaluation.choose_scenes(collector.shard())?;
         collector.build(&Assignment {
             scenes: scenes.iter().take(envs).cloned().collect(),
             first_seed: Purpose::Evaluation.first_seed(config.eval.seed) as u32,
@@ -57,7 +56,8 @@ impl<'a> Stage<'a> {
         (evaluation.spaces.check_same(collector.shard().spaces()))
             .context("the env's spaces are not the policy's")?;
         let turns = collector.shard().units().iter().map(|_| Turn::default()).collect();
-        let has_sizes = collector.shard().catalogue().iter().any(|scene| scene.episodes > 0);
+        let has_sizes =
+            collector.shard().catalogue().iter().chain(&scenes).any(|scene| scene.episodes > 0);
         let behaviour = evaluation.behaviour();
         let mut stage =
             Self { evaluation, scenes, collector, behaviour, follows_seed: true, has_sizes, turns };

@@ -41,7 +41,7 @@ fn setup(env: &str, envs: usize) -> Setup {
         vector_size: None,
         may_grow: false,
         renders: false,
-        counts_episodes: false,
+        later_split: None,
     }
 }
 

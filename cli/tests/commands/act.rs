@@ -55,7 +55,7 @@ fn collect(saved: &Checkpoint, snapshot: Rc<Snapshot>, steps: usize) -> Rollout 
         vector_size: None,
         may_grow: false,
         renders: false,
-        counts_episodes: false,
+        later_split: None,
     };
     let source = Source::of(&setup).unwrap();
     let shard = Shard::start(setup, source, &Default::default()).unwrap();

@@ -100,7 +100,11 @@ impl Config {
         require("eval.scenes", eval.scenes.is_empty() || env.takes_scenes(), NO_SCENES)?;
         let has_splits = env.split().is_some();
         require("eval.split", eval.split.is_none() || has_splits, "only PointNav has splits")?;
-        require("eval.gif", !eval.gif || eval.after_training, "it needs `eval.after_training`")?;
+        require(
+            "eval.scenes",
+            eval.scenes.is_empty() || self.eval_split() == env.split(),
+            "these are held out of the training split, so leave `eval.split` unset",
+        )?;
         let trained: HashSet<_> = env.scenes.iter().map(String::as_str).collect();
         let trains_on_all = trained.is_empty() || trained.contains(ALL);
         eval.scenes.iter().try_for_each(|name| match name.as_str() {

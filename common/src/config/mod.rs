@@ -79,6 +79,12 @@ impl EnvConfig {
         self.id.as_deref().or(self.factory.as_deref()).unwrap_or_default()
     }
 
+    /// Gives scenes the names that the env lists them by. HM3D's `X` also goes by `X.basis`.
+    pub fn listed_names(&self, names: &[String]) -> Vec<String> {
+        let suffix = if self.split().is_some() { ".basis" } else { "" };
+        names.iter().map(|name| name.strip_suffix(suffix).unwrap_or(name).to_owned()).collect()
+    }
+
     /// The part of its dataset that it plays, for an env whose dataset has parts.
     pub fn split(&self) -> Option<&str> {
         let named = self.kwargs.get("split").and_then(toml::Value::as_str);
@@ -256,6 +262,11 @@ impl Config {
         let trained = self.env.split()?;
         let usual = if self.eval.scenes.is_empty() { "val" } else { trained };
         Some(self.eval.split.as_deref().unwrap_or(usual))
+    }
+
+    /// That split, if training is to evaluate on it.
+    pub fn split_evaluated_in_training(&self) -> Option<&str> {
+        self.eval_split().filter(|_| self.eval.after_training || self.eval.every.is_some())
     }
 
     /// Every key that has a value, in a form that [`Config::parse`] reads back.

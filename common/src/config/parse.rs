@@ -37,6 +37,8 @@ impl Config {
         if config.fleet.lockstep {
             config.ppo.max_lag = 0;
         }
+        config.env.scenes = config.env.listed_names(&config.env.scenes);
+        config.eval.scenes = config.env.listed_names(&config.eval.scenes);
         config.check_limits()?;
         Ok(config)
     }

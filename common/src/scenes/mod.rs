@@ -99,22 +99,21 @@ pub fn numbered(scenes: impl IntoIterator<Item = Scene>) -> Vec<Scene> {
 pub fn resolve(wanted: &[String], catalogue: &[Scene]) -> Result<Vec<Scene>, SceneError> {
     let listed = || catalogue.iter().map(|scene| scene.name.as_str());
     let episodes: HashMap<_, _> = listed().zip(catalogue.iter().map(|s| s.episodes)).collect();
-    // HM3D's scene `X` also goes by `X.basis`.
-    let wanted = Vec::from_iter(wanted.iter().map(|name| {
-        let short = name.strip_suffix(".basis").filter(|short| episodes.contains_key(short));
-        short.filter(|_| !episodes.contains_key(name.as_str())).unwrap_or(name)
-    }));
-    let unknown = wanted.iter().find(|&&name| name != ALL && !episodes.contains_key(name));
-    if let Some(&name) = unknown
+    let unknown = wanted.iter().find(|name| *name != ALL && !episodes.contains_key(name.as_str()));
+    if let Some(name) = unknown
         && let Some(nearest) = nearest(name, listed())
     {
-        return Err(SceneError::Unknown { name: name.to_owned(), nearest: nearest.to_owned() });
+        return Err(SceneError::Unknown { name: name.clone(), nearest: nearest.to_owned() });
     }
-    let wants_all = wanted.contains(&ALL);
+    let wants_all = wanted.iter().any(|name| name == ALL);
     if wants_all && catalogue.is_empty() {
         return Err(SceneError::NoCatalogue);
     }
-    let names: Vec<&str> = if wants_all || wanted.is_empty() { listed().collect() } else { wanted };
+    let names: Vec<&str> = if wants_all || wanted.is_empty() {
+        listed().collect()
+    } else {
+        wanted.iter().map(String::as_str).collect()
+    };
     let mut seen = HashSet::new();
     if let Some(name) = names.iter().find(|name| !seen.insert(**name)) {
         return Err(SceneError::Repeated((*name).to_owned()));

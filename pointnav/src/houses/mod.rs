@@ -58,13 +58,18 @@ impl Recipe {
     /// `folder` must be new or empty. Nothing appears in it until all is written.
     pub fn write(&self, folder: &Path) -> Result<()> {
         self.check()?;
-        let is_free = folder.read_dir().map_or(!folder.exists(), |mut all| all.next().is_none());
-        ensure!(is_free, "{} is in use: choose a new or empty folder", folder.display());
+        let draft = folder.join(".draft");
         let write = || {
             fs::create_dir_all(folder)?;
-            let draft = tempfile::Builder::new().prefix(".draft").tempdir_in(folder)?;
-            self.write_splits(draft.path())?;
-            anyhow::Ok(fs::rename(draft.path().join("data"), folder.join("data"))?)
+            // Only a process that was killed leaves its draft.
+            let is_free = folder.read_dir()?.all(|entry| entry.is_ok_and(|it| it.path() == draft));
+            ensure!(is_free, "it is in use: choose a new or empty folder");
+            if draft.exists() {
+                fs::remove_dir_all(&draft)?;
+            }
+            self.write_splits(&draft)?;
+            fs::rename(draft.join("data"), folder.join("data"))?;
+            Ok(fs::remove_dir(&draft)?)
         };
         write().with_context(|| format!("cannot write houses into {}", folder.display()))
     }
@@ -76,14 +81,9 @@ impl Recipe {
         if folder.join("data").exists() {
             return Ok(folder);
         }
-        let path = folder.with_extension("lock");
-        let lock =
-            File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
-        lock.lock()?;
+        let _lock = files::lock_beside(&folder)?;
         if !folder.join("data").exists() {
             tracing::info!("generating {} houses in {}", self.train + self.val, folder.display());
-            // A process that was killed leaves its draft.
-            let _ = fs::remove_dir_all(&folder);
             self.write(&folder)?;
         }
         Ok(folder)
@@ -106,6 +106,8 @@ impl Recipe {
     fn write_splits(&self, root: &Path) -> Result<()> {
         fs::create_dir_all(root.join(SCENES_FOLDER).join("houses"))?;
         let splits = [(self.train, self.train_episodes), (self.val, self.val_episodes)];
+        // Runs tell houses apart by their names.
+        let series = if self.seed == 0 { String::new() } else { format!("-{}", self.seed) };
         // Not the global pool, which is the network's.
         let pool = rayon::ThreadPoolBuilder::new().build()?;
         for (side, split, (houses, episodes)) in itertools::izip!(0.., SPLITS, splits) {
@@ -116,7 +118,13 @@ impl Recipe {
             let write = |number: usize| {
                 // No two houses have one seed, whatever their splits and their recipes' seeds.
                 let seed = u64::from(self.seed) << 32 | side << 31 | number as u64;
-                self.write_house(root, &content, &format!("{split}-{number:04}"), seed, episodes)
+                self.write_house(
+                    root,
+                    &content,
+                    &format!("{split}{series}-{number:04}"),
+                    seed,
+                    episodes,
+                )
             };
             pool.install(|| (0..houses).into_par_iter().try_for_each(write))?;
         }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::accessor::{Accessor, FLOAT, UINT32, View};
-use super::{MAX_COORDINATE, Triangle};
+use super::{Triangle, is_sane};
 
 /// With every instance of a mesh counted.
 const MAX_TRIANGLES: usize = 30_000_000;
@@ -86,7 +86,6 @@ pub fn decode(bytes: &[u8], to_world: Affine3A) -> Result<Vec<Triangle>> {
         document.add_triangles(&mut triangles, primitive, transform, data)?;
     }
     ensure!(!triangles.is_empty(), "it has no triangles");
-    let is_sane = |vertex: &Vec3| vertex.abs().cmple(Vec3::splat(MAX_COORDINATE)).all();
     ensure!(triangles.iter().flatten().all(is_sane), "a vertex is NaN, or over 100 km away");
     Ok(triangles)
 }

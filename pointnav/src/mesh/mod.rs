@@ -15,8 +15,10 @@ use crate::files;
 /// Anticlockwise, seen from the front.
 pub type Triangle = [Vec3; 3];
 
-/// Metres. Here a float's steps are already a centimetre.
-pub const MAX_COORDINATE: f32 = 1e5;
+/// Whether it is within 100 km, where a float's steps are already a centimetre. NaN is not.
+pub fn is_sane(point: &Vec3) -> bool {
+    point.abs().cmple(Vec3::splat(1e5)).all()
+}
 
 /// How a mesh lies in the world. The defaults are those of a bare `.glb`.
 #[derive(Deserialize)]

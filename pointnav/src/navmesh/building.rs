@@ -43,7 +43,7 @@ pub fn build(triangles: &[Triangle]) -> Result<Vec<u8>> {
     let polygons = outlines.into_polygon_mesh(MAX_CORNERS as u16)?;
     ensure!(
         polygons.polygon_count() > 0,
-        "it has nowhere to stand. A mesh is taken as Z-up, unless a stage config gives its `up`"
+        "it has nowhere to stand. A mesh is taken as Z-up, unless a stage config has `up` and `front`"
     );
     let (distance, error) =
         (settings.detail_distance * cell_size, settings.detail_error * cell_height);

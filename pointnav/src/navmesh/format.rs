@@ -6,7 +6,7 @@ use glam::Vec3;
 
 use super::locating::Index;
 use super::{NavMesh, Polygon, connect};
-use crate::mesh::MAX_COORDINATE;
+use crate::mesh::is_sane;
 
 pub const MAX_CORNERS: usize = 6;
 /// A neighbour with this bit is in another tile.
@@ -155,7 +155,6 @@ impl NavMesh {
         ensure!(tiles == 1, "it has {tiles} tiles, and Habitat writes one");
         let fits_agent = version == 1 || take::<Settings>(bytes, 1, "settings")?[0].is_habitats();
         let tile: TileHeader = take(bytes, 1, "tile's header")?[0];
-        let is_sane = |point: &Vec3| point.abs().cmple(Vec3::splat(MAX_COORDINATE)).all();
         ensure!(
             (tile.magic, tile.version) == (TILE_MAGIC, TILE_VERSION)
                 && [tile.least, tile.greatest, Vec3::splat(tile.climb)].iter().all(is_sane)

@@ -42,12 +42,12 @@ fn one_file_is_grouped_by_scene_and_unreachable_episodes_are_left_out() {
         episode(elsewhere.to_str().unwrap(), GOAL),
         episode("X.basis.glb", [3.9, 5.8, 0.6]),
         episode("X.basis.glb", [500.0, 0.0, 0.0]),
-        episode("X.basis.glb", [f32::MAX; 3]),
     ]))
     .unwrap();
     assert_eq!(Vec::from_iter(library.split.scenes()), ["X", "house"]);
+    drop(library.get("X").unwrap());
     let scene = library.get("X").unwrap();
-    assert_eq!((scene.episodes.len(), scene.unreachable), (1, 3));
+    assert_eq!((scene.episodes.len(), &scene.unreachable[..]), (1, &[1, 2][..]));
     assert_eq!((library.count("X").unwrap(), library.count("house").unwrap()), (1, 1));
     assert_refused(scene.model(), &["X.basis.glb", "No such file"]);
 }
@@ -67,6 +67,7 @@ fn bad_episodes_are_named() {
     assert_refused(library_of(twins), &["episode 1 of", "train.json", "b/X.glb"]);
     for (key, value, cause) in [
         ("goals", json!([]), "no goal"),
+        ("goals", json!([{ "position": [1e18, 0, 0] }, { "position": GOAL }]), "100 km"),
         ("start_rotation", json!([0, 0, 0, 0]), "no rotation"),
         ("start_position", json!([0, 0]), "invalid length 2"),
     ] {
@@ -75,6 +76,21 @@ fn bad_episodes_are_named() {
         assert_refused(library_of(json!([broken])), &["train.json", cause]);
     }
     assert_refused(library_of(json!([])), &["train.json", "no episodes"]);
+}
+
+#[test]
+fn episodes_or_a_mesh_of_another_place_raise_doubts() {
+    let (library, folder) = library_of(json!([episode("X.basis.glb", [9.17, 3.9, 6.12])])).unwrap();
+    fs::copy(house("glb"), folder.path().join("X.basis.glb")).unwrap();
+    let doubts = || {
+        let scene = library.get("X").unwrap();
+        scene.model().unwrap();
+        scene.doubts()
+    };
+    assert_eq!(doubts(), ["1 episode(s) begin or end over 0.5 m from the navmesh"]);
+    let stage = json!({ "up": [0, 1, 0], "front": [0, 0, -1] }).to_string();
+    fs::write(folder.path().join("X.basis.stage_config.json"), stage).unwrap();
+    assert!(doubts()[1].contains("no floor"));
 }
 
 #[test]

@@ -15,9 +15,17 @@ fn houses_follow_from_their_seed_and_the_splits_share_none() {
         fs::read(folder.path().join("data/scene_datasets/houses").join(name)).unwrap()
     };
     assert_eq!(read(0, "train-0000.glb"), read(0, "train-0000.glb"));
-    assert_ne!(read(0, "train-0000.glb"), read(1, "train-0000.glb"));
+    assert_ne!(read(0, "train-0000.glb"), read(1, "train-1-0000.glb"));
     assert_ne!(read(0, "train-0000.glb"), read(0, "val-0000.glb"));
-    assert_refused(FEW.write(generate(FEW).path()), &["in use"]);
+}
+
+#[test]
+fn a_folder_in_use_is_refused_but_not_one_with_an_abandoned_draft() {
+    let folder = generate(FEW);
+    assert_refused(FEW.write(folder.path()), &["in use"]);
+    fs::rename(folder.path().join("data"), folder.path().join(".draft")).unwrap();
+    FEW.write(folder.path()).unwrap();
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
 
 #[test]
@@ -26,8 +34,9 @@ fn the_demos_unseen_houses_are_closed_and_defeat_a_straight_walk() {
     let (split, mut camera) = (open(folder.path(), "val"), Camera::new(32, 32));
     let mut successes = Vec::new();
     for name in split.scenes() {
-        let scene = Scene::load(split.read(name).unwrap()).unwrap();
-        assert_eq!((scene.episodes.len(), scene.unreachable), (50, 0));
+        let scene = Scene::load(split.read(name).unwrap(), None).unwrap();
+        assert_eq!(scene.episodes.len(), 50);
+        assert!(scene.model().is_ok() && scene.doubts().is_empty());
         for episode in &scene.episodes {
             let frame =
                 camera.render(scene.model().unwrap(), episode.start_position, Quat::IDENTITY);

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use glam::{Quat, Vec3};
+use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use troupe_pointnav::dataset::{Episode, Goal};
@@ -18,7 +19,8 @@ const TOLERANCE: f32 = 1e-3;
 fn published() -> Option<PathBuf> {
     let beside = Path::new(&std::env::var("TROUPE_REFERENCE_DIR").unwrap()).join("../habitat");
     let named = std::env::var("HABITAT_DIR").ok().map(PathBuf::from);
-    named.or(Some(beside)).filter(|folder| folder.is_dir())
+    assert!(named.iter().all(|folder| folder.is_dir()), "HABITAT_DIR is no folder");
+    named.or(Some(beside).filter(|folder| folder.is_dir()))
 }
 
 fn children(folder: &Path) -> Vec<PathBuf> {
@@ -28,15 +30,22 @@ fn children(folder: &Path) -> Vec<PathBuf> {
 
 /// Each scene's folder, with its file of this name.
 fn recordings(file: &str) -> Vec<(PathBuf, Value)> {
-    let own = Path::new(&std::env::var("TROUPE_REFERENCE_DIR").unwrap()).join("pointnav");
-    let roots = [own].into_iter().chain(published().map(|folder| folder.join("recorded")));
-    let scenes = Vec::from_iter(roots.flat_map(|root| children(&root)));
-    assert!(!scenes.is_empty(), "there are no recorded scenes");
+    let given = Path::new(&std::env::var("TROUPE_REFERENCE_DIR").unwrap()).join("pointnav");
+    assert!(!children(&given).is_empty(), "{given:?} has no scenes");
+    // Its scenes may all lack the file, but ours does not.
+    let own = Path::new(env!("CARGO_MANIFEST_DIR")).join("../reference/pointnav");
+    let roots = [given, own]
+        .map(|root| root.canonicalize().unwrap())
+        .into_iter()
+        .dedup()
+        .chain(published().map(|folder| folder.join("recorded")));
     let read = |scene: PathBuf| {
         let json = serde_json::from_slice(&fs::read(scene.join(file)).ok()?).unwrap();
         Some((scene, json))
     };
-    scenes.into_iter().filter_map(read).collect()
+    let found = Vec::from_iter(roots.flat_map(|root| children(&root)).filter_map(read));
+    assert!(!found.is_empty(), "no scene has a {file}");
+    found
 }
 
 fn get<T: DeserializeOwned>(value: &Value) -> T {
@@ -49,7 +58,7 @@ fn point(value: &Value) -> Option<Vec3> {
 }
 
 fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
+    value.as_array().unwrap().iter()
 }
 
 fn navmesh_of(scene: &Path, json: &Value) -> NavMesh {
@@ -67,7 +76,11 @@ fn assert_share(scene: &Path, what: &str, least: f64, matches: impl Iterator<Ite
     let matches = Vec::from_iter(matches);
     let (good, all) = (matches.iter().filter(|&&is| is).count(), matches.len());
     println!("{}: {good} of {all} {what}", scene.display());
-    assert!(good as f64 >= least * all as f64, "{}: {good} of {all} {what}", scene.display());
+    assert!(
+        all > 0 && good as f64 >= least * all as f64,
+        "{}: {good} of {all} {what}",
+        scene.display()
+    );
 }
 
 #[test]
@@ -195,6 +208,9 @@ fn published_episodes_have_their_stored_distances() {
         let unpacked =
             std::io::BufReader::new(flate2::read::GzDecoder::new(fs::File::open(&file).unwrap()));
         let json: Value = serde_json::from_reader(unpacked).unwrap();
+        if list(&json["episodes"]).count() == 0 {
+            continue;
+        }
         let mut navmeshes = std::collections::HashMap::new();
         let distances = list(&json["episodes"]).map(|episode| {
             let navmesh =

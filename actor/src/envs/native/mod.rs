@@ -34,6 +34,11 @@ pub trait Factory: Send + Sync {
         Vec::new()
     }
 
+    /// For a factory that must load a scene to know, and so does not say in [`Self::scenes`].
+    fn count_episodes(&self, _scene: &str) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
     /// Of its data. Actors must agree on them.
     fn fingerprints(&self) -> Fingerprints {
         Fingerprints::new()

@@ -24,7 +24,12 @@ fn evaluate(args: &args::Eval, playing: &Playing) -> Result<()> {
     overrides.extend(args.episodes.map(|count| format!("eval.episodes={count}")));
     overrides
         .extend((args.play.greedy || args.sample).then(|| format!("eval.greedy={}", !args.sample)));
-    overrides.extend(args.split.as_ref().map(|split| format!("eval.split={}", json!(split))));
+    if let Some(split) = &args.split {
+        overrides.push(format!("eval.split={}", json!(split)));
+        if Some(split.as_str()) != checkpoint.config.env.split() {
+            overrides.insert(0, "eval.scenes=[]".to_owned());
+        }
+    }
     let config = playing::adjust(&checkpoint.config, &overrides)?;
     ensure!(
         config.env.split() == checkpoint.config.env.split(),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use glam::Vec3;
+use troupe_common::config::SceneOrder;
 use troupe_common::rollout::{Frame, Measures, Outcome};
 use troupe_common::scenes::Scene;
 use troupe_common::space::Leaf;
@@ -30,7 +31,7 @@ use crate::envs::{Setup, Unit};
 pub struct Simulator {
     settings: Arc<Settings>,
     library: Arc<Library>,
-    /// With their numbers of episodes, or zeros if those are not needed.
+    /// With their numbers of episodes, if they are to be balanced by those.
     scenes: Vec<(String, u64)>,
     renders: bool,
 }
@@ -38,22 +39,23 @@ pub struct Simulator {
 impl Simulator {
     pub fn open(settings: Settings, setup: &Setup) -> Result<Self> {
         settings.check()?;
-        let root = setup.data_root.as_deref().or(setup.env.path.as_deref());
-        let split = settings.open_split(root.unwrap_or(Path::new("")))?;
-        let (needs_meshes, max_bytes) = (
-            settings.sensors.contains(&Sensor::Depth),
-            settings.cache_megabytes.saturating_mul(1 << 20),
-        );
-        let library = Library::new(split, needs_meshes, max_bytes);
-        let count = |name| if setup.counts_episodes { library.count(name) } else { Ok(0) };
-        let scenes = library.split.scenes().map(|name| Ok((name.to_owned(), count(name)? as u64)));
-        let scenes = scenes.collect::<Result<_>>()?;
-        Ok(Self {
-            settings: settings.into(),
-            library: library.into(),
-            scenes,
-            renders: setup.renders,
-        })
+        let root =
+            setup.data_root.as_deref().or(setup.env.path.as_deref()).unwrap_or(Path::new(""));
+        let split = settings.open_split(root, &settings.split)?;
+        if let Some(later) = &setup.later_split {
+            (settings.open_split(root, later))
+                .context("evaluation would fail; set `eval.split`, or hold out `eval.scenes`")?;
+        }
+        // A file that cannot be read is for the env that gets it to report.
+        let size = |name| match setup.order {
+            SceneOrder::Balanced => split.read(name).map_or(1, |listing| listing.episodes.len()),
+            _ => 0,
+        };
+        let scenes = split.scenes().map(|name| (name.to_owned(), size(name) as u64)).collect();
+        let needs_meshes = settings.sensors.contains(&Sensor::Depth);
+        let max_bytes = settings.cache_megabytes.saturating_mul(1 << 20);
+        let library = Library::new(split, needs_meshes, max_bytes).into();
+        Ok(Self { settings: settings.into(), library, scenes, renders: setup.renders })
     }
 }
 
@@ -70,6 +72,10 @@ impl Factory for Simulator {
 
     fn scenes(&self) -> Vec<(String, u64)> {
         self.scenes.clone()
+    }
+
+    fn count_episodes(&self, scene: &str) -> Result<Option<u64>> {
+        Ok(Some(self.library.count(scene)? as u64))
     }
 
     fn fingerprints(&self) -> Fingerprints {
@@ -118,9 +124,9 @@ impl Agent {
     fn begin_episode(&mut self) -> Result<(Arc<scene::Scene>, Walk)> {
         let (scene, next) = self.tour.next_episode(&self.library)?;
         let place = self.chosen.take().map_or(next, |place| place as usize);
-        let episode = scene.episodes.get(place).context("its episodes have changed")?;
-        let walk = Walk::new(&scene.navmesh, episode.clone(), self.settings.rules());
-        Ok((scene, walk.expect("a scene has only episodes that can be played")))
+        let begin = |episode| Walk::new(&scene.navmesh, episode, self.settings.rules());
+        let walk = scene.episodes.get(place).cloned().and_then(begin);
+        Ok((scene, walk.context("its files have changed since it was first loaded")?))
     }
 
     fn look(&mut self) -> Result<()> {

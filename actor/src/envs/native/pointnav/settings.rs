@@ -61,22 +61,11 @@ impl Settings {
         );
         ensure!(self.max_steps > 0, "`env.kwargs.max_steps` must be over 0");
         ensure!(self.success_distance > 0.0, "`env.kwargs.success_distance` must be over 0");
-        match &self.dataset {
-            Some(path) => {
-                ensure!(self.houses.is_none(), "set `env.kwargs.dataset` or `houses`, not both");
-                // Or an evaluation would pass the training episodes off as another split's.
-                ensure!(
-                    path.contains(SPLIT) || self.split == TRAINING_SPLIT,
-                    "there is no split {:?}, as `env.kwargs.dataset` has no {SPLIT} in it: add \
-                     that, or hold out `eval.scenes`, or give `--split {TRAINING_SPLIT}`",
-                    self.split
-                );
+        match self.dataset {
+            Some(_) => {
+                ensure!(self.houses.is_none(), "set `env.kwargs.dataset` or `houses`, not both")
             }
-            None => {
-                ensure!(self.scenes_dir.is_none(), "`env.kwargs.scenes_dir` needs a `dataset`");
-                let is_known = houses::SPLITS.contains(&self.split.as_str());
-                ensure!(is_known, "generated houses have only the splits {:?}", houses::SPLITS);
-            }
+            None => ensure!(self.scenes_dir.is_none(), "`env.kwargs.scenes_dir` needs a `dataset`"),
         }
         Ok(())
     }
@@ -87,15 +76,30 @@ impl Settings {
     }
 
     /// Relative paths start from `root`.
-    pub fn open_split(&self, root: &Path) -> Result<Split> {
+    pub fn open_split(&self, root: &Path, split: &str) -> Result<Split> {
         let (root, dataset) = match &self.dataset {
             Some(dataset) => (root.to_owned(), dataset.as_str()),
             None => {
+                let known = houses::SPLITS;
+                ensure!(known.contains(&split), "generated houses have only the splits {known:?}");
                 let recipe = self.houses.unwrap_or_default();
                 (recipe.cached().context("`env.kwargs.houses`")?, houses::DATASET)
             }
         };
+        // Or an evaluation would pass the training episodes off as another split's.
+        ensure!(
+            dataset.contains(SPLIT) || split == TRAINING_SPLIT,
+            "there is no split {split:?}, but only {TRAINING_SPLIT:?}, as `env.kwargs.dataset` has \
+             no {SPLIT} in it"
+        );
+        let path = root.join(dataset.replace(SPLIT, split));
+        let folder = dataset.split(SPLIT).next().unwrap_or(dataset).rsplit_once('/');
+        ensure!(
+            folder.is_none_or(|(folder, _)| root.join(folder).exists()),
+            "there is no {}: `--data-root` must name the folder that this path starts from",
+            path.display()
+        );
         let scenes_dir = self.scenes_dir.as_deref().unwrap_or(Path::new(SCENES_FOLDER));
-        Split::open(root.join(dataset.replace(SPLIT, &self.split)), root.join(scenes_dir))
+        Split::open(path, root.join(scenes_dir))
     }
 }
