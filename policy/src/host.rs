@@ -102,7 +102,7 @@ pub(crate) fn floats(tensor: &Tensor) -> &[f32] {
 }
 
 /// As [`floats`]; the caller must not touch the storage in any other way meanwhile.
-pub(crate) fn floats_mut(tensor: &mut Tensor) -> &mut [f32] {
+pub fn floats_mut(tensor: &mut Tensor) -> &mut [f32] {
     // SAFETY: as in `floats`.
     unsafe { std::slice::from_raw_parts_mut(float_pointer(tensor), tensor.numel()) }
 }

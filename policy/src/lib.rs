@@ -11,7 +11,6 @@ mod head;
 pub mod host;
 mod init;
 mod linear;
-mod matmul;
 pub mod parameters;
 mod policy;
 pub mod recurrent;

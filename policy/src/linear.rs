@@ -1,23 +1,24 @@
 //! A dense layer.
 
-use std::cell::RefCell;
-
+use tch::Tensor;
 use tch::kind::FLOAT_CPU;
-use tch::{Device, Tensor};
+use troupe_kernels::autograd;
 
 use crate::host::{floats, floats_mut};
 use crate::init::Init;
-use crate::matmul::{self, Packed, Start};
-use crate::parameters::{Layout, Parameters, Slot};
+use crate::parameters::{Derived, Layout, Parameters, Slot};
+use troupe_kernels::matmul::{self, Packed, Start};
 
 /// Keeps the size of activations steady through a ReLU.
 pub const RELU_GAIN: f64 = std::f64::consts::SQRT_2;
 
+/// With fewer, as in a head, most of the kernel's lanes would be empty.
+const MIN_TRAINED_OUTPUTS: usize = 16;
+
 pub struct Linear {
     weight: Slot,
     bias: Slot,
-    /// With the revision of the parameters that it was made from.
-    packed: RefCell<Option<(i64, Packed)>>,
+    packed: Derived<Packed>,
 }
 
 impl Linear {
@@ -26,26 +27,44 @@ impl Linear {
         Self {
             weight: layout.parameter(format!("{name}.weight"), &[outputs, inputs], init),
             bias: layout.parameter(format!("{name}.bias"), &[outputs], Init::Constant(0.0)),
-            packed: RefCell::default(),
+            packed: Derived::default(),
         }
     }
 
     /// `[B, inputs]` to `[B, outputs]`.
     pub fn forward(&self, parameters: &Parameters, input: &Tensor) -> Tensor {
         let (weight, bias) = (&parameters[self.weight], &parameters[self.bias]);
-        if weight.requires_grad() || parameters.is_traced || input.device() != Device::Cpu {
+        let is_narrow = weight.requires_grad() && bias.numel() < MIN_TRAINED_OUTPUTS;
+        if is_narrow || !parameters.has_kernels() {
             return input.linear(weight, Some(bias));
         }
-        // Acting has few rows, where libtorch spends longer on dispatch and packing than on sums.
-        let (rows, inputs) = input.size2().expect("the input is a matrix");
-        let mut cache = self.packed.borrow_mut();
-        cache.take_if(|(revision, _)| *revision != parameters.revision());
-        let (_, packed) = cache.get_or_insert_with(|| {
-            (parameters.revision(), Packed::transposed(floats(weight), inputs as usize))
-        });
+        let (input, (rows, inputs)) = (input.contiguous(), input.size2().expect("it is a matrix"));
+        let packed =
+            self.packed.get(parameters, || Packed::transposed(floats(weight), inputs as usize));
         let mut output = Tensor::empty([rows, bias.numel() as i64], FLOAT_CPU);
-        let start = Start::Bias(floats(bias));
-        matmul::product(floats_mut(&mut output), start, floats(&input.contiguous()), packed);
-        output
+        matmul::product(
+            floats_mut(&mut output),
+            Start::Bias(floats(bias)),
+            floats(&input),
+            &packed,
+        );
+        let held = [&input, weight].map(Tensor::shallow_clone);
+        autograd::attach(output, [&input, weight, bias], move |d_output| {
+            backward(&held, &d_output.contiguous())
+        })
     }
+}
+
+fn backward([input, weight]: &[Tensor; 2], d_output: &Tensor) -> [Option<Tensor>; 3] {
+    let (outputs, inputs) = weight.size2().expect("it is a matrix");
+    let d_input = input.requires_grad().then(|| {
+        let (mut d_input, packed) =
+            (Tensor::empty(input.size(), FLOAT_CPU), Packed::new(floats(weight), inputs as usize));
+        matmul::product(floats_mut(&mut d_input), Start::Zero, floats(d_output), &packed);
+        d_input
+    });
+    let (mut d_weight, rows) = (Vec::new(), input.size()[0] as usize);
+    matmul::sum_of_outer_products(&mut d_weight, floats(d_output), floats(input), rows);
+    let d_weight = Tensor::from_slice(&d_weight).view([outputs, inputs]);
+    [d_input, Some(d_weight), Some(d_output.sum_dim_intlist(0, false, None))]
 }

@@ -3,6 +3,7 @@
 //! An optimiser step is then a few operations however many layers there are, and a weight push is
 //! one copy. Layers hold [`Slot`]s, and look their tensors up when they run.
 
+use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::ops::Index;
 
@@ -159,6 +160,11 @@ impl Parameters {
         self.flat.narrow(0, 0, self.trained_len)
     }
 
+    /// Whether layers may use the CPU's kernels.
+    pub(crate) fn has_kernels(&self) -> bool {
+        !self.is_traced && self.device() == Device::Cpu
+    }
+
     /// Changes whenever any view of the buffer is written to, so that caches cannot go stale.
     pub(crate) fn revision(&self) -> i64 {
         self.flat.internal_version()
@@ -170,5 +176,23 @@ impl Index<Slot> for Parameters {
 
     fn index(&self, slot: Slot) -> &Tensor {
         &self.tensors[slot.0]
+    }
+}
+
+/// What a layer derives from its weights, kept until they change.
+pub(crate) struct Derived<T>(RefCell<Option<(i64, T)>>);
+
+impl<T> Default for Derived<T> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
+
+impl<T> Derived<T> {
+    pub fn get(&self, parameters: &Parameters, derive: impl FnOnce() -> T) -> RefMut<'_, T> {
+        RefMut::map(self.0.borrow_mut(), |kept| {
+            kept.take_if(|(revision, _)| *revision != parameters.revision());
+            &mut kept.get_or_insert_with(|| (parameters.revision(), derive())).1
+        })
     }
 }

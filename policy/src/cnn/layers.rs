@@ -1,19 +1,16 @@
 //! The layers that CNNs are made of, and a builder that follows their shapes.
 
 use tch::Tensor;
+use troupe_kernels::convolution::Shape;
 
+use super::convolution::Convolution;
 use crate::init::Init;
 use crate::parameters::{Layout, Parameters, Slot};
 
 pub const NORM_EPSILON: f64 = 1e-5;
 
 pub enum Layer {
-    Convolution {
-        weight: Slot,
-        bias: Option<Slot>,
-        stride: i64,
-        padding: i64,
-    },
+    Convolution(Convolution),
     GroupNorm {
         weight: Slot,
         bias: Slot,
@@ -32,10 +29,7 @@ pub fn forward(layers: &[Layer], parameters: &Parameters, maps: &Tensor) -> Tens
     let mut maps = maps.shallow_clone();
     for (place, layer) in layers.iter().enumerate() {
         maps = match *layer {
-            Layer::Convolution { weight, bias, stride, padding } => {
-                let bias = bias.map(|bias| &parameters[bias]);
-                maps.conv2d(&parameters[weight], bias, [stride; 2], [padding; 2], [1; 2], 1)
-            }
+            Layer::Convolution(ref convolution) => convolution.forward(parameters, &maps),
             Layer::GroupNorm { weight, bias, groups } => maps.group_norm(
                 groups,
                 Some(&parameters[weight]),
@@ -135,10 +129,10 @@ impl<'a> Builder<'a> {
         let (shape, init) =
             ([outputs, self.shape[0], kernel, kernel], Init::Orthogonal { gain: self.gain });
         let weight = self.parameter(self.convolutions, "conv", "weight", &shape, init);
+        let [inputs, height, width] = self.shape;
+        let shape = Shape { height, width, inputs, outputs, kernel, stride, padding };
         (self.shape[0], self.convolutions) = (outputs, self.convolutions + 1);
-        let layer =
-            Layer::Convolution { weight, bias, stride: stride as i64, padding: padding as i64 };
-        self.slide(window).add(layer)
+        self.slide(window).add(Layer::Convolution(Convolution::new(weight, bias, shape)))
     }
 
     fn parameter(

@@ -1,5 +1,6 @@
 //! The networks that read images.
 
+mod convolution;
 mod image;
 mod layers;
 

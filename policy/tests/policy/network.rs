@@ -154,3 +154,54 @@ fn sampling_follows_the_softmax_and_agrees_with_the_likelihood() {
         "log-probabilities",
     );
 }
+
+#[test]
+fn the_kernels_give_libtorchs_results_and_gradients() {
+    use troupe_common::config::CnnKind::{Impala, Resnet18, Resnet50, Small};
+    let cases = [
+        (Small, [64, 64, 1], 27),
+        (Small, [41, 50, 3], 3),
+        (Impala, [9, 14, 3], 7),
+        (Resnet18, [70, 130, 1], 3),
+        (Resnet50, [64, 64, 4], 2),
+    ];
+    for (cnn, shape, rows) in cases {
+        let leaves = [boxed(DType::Uint8, &shape), boxed(DType::Float32, &[5])];
+        let features = vec![toml::from_str("path = 'observation[0]'\nfunction = 'image'").unwrap()];
+        let config = NetworkConfig {
+            cnn,
+            cnn_features: 24,
+            mlp: vec![17, 32],
+            memory: Memory::None,
+            features,
+            ..Default::default()
+        };
+        let fast = policy(&leaves, &config);
+        let plain = Policy::traceable(&config, fast.spaces()).unwrap();
+        let mut rng = Rng::seed_from_u64(1);
+        let observations = leaves.each_ref().map(|leaf| observe(leaf, rows, &mut rng));
+        // So that no bias is zero.
+        let flat = fast.parameters().flat().to(tch::Device::Cpu);
+        let noise = Vec::from_iter((0..flat.numel()).map(|_| rng.random_range(-0.01..0.01f32)));
+        let flat = flat + Tensor::from_slice(&noise);
+        let [(ours, our_gradients), (theirs, their_gradients)] = [fast, plain].map(|mut policy| {
+            policy.parameters().flat().copy_(&flat);
+            let (gradients, device) = (policy.parameters().track_gradients(), policy.device());
+            let state = &Tensor::zeros(policy.state_shape(rows), (Kind::Float, device));
+            let observations = &observations.each_ref().map(|leaf| leaf.to(device));
+            let unroll = policy.unroll(&Inputs { observations, state, mask: &vec![true; rows] });
+            let logits = unroll.distribution.shallow_clone();
+            unroll.backward(&logits.square().sum(Kind::Float));
+            let entries = policy.parameters().entries().iter().filter(|entry| entry.is_trained);
+            let named = entries
+                .map(|entry| (entry.name.clone(), entry.view(&gradients).to(tch::Device::Cpu)));
+            (logits.detach(), Vec::from_iter(named))
+        });
+        assert_close(&ours, &theirs, 1e-5, 1e-4, "logits");
+        for ((name, ours), (_, theirs)) in our_gradients.iter().zip(&their_gradients) {
+            let [error, size] =
+                [&(ours - theirs), theirs].map(|tensor| tensor.norm().double_value(&[]));
+            assert!(error <= 2e-3 * size, "{cnn:?} {name}: {error} of {size}");
+        }
+    }
+}

@@ -4,8 +4,8 @@
 //! and every weight gradient, is one large product over all steps.
 
 use super::cells;
-use crate::matmul::{self, Packed, Start};
 use crate::recurrent::{Cell, Shape};
+use troupe_kernels::matmul::{self, Packed, Start};
 
 /// `weight_ih` `[G·H, I]`, `weight_hh` `[G·H, H]`, `bias_ih` and `bias_hh` `[G·H]`.
 pub type RawWeights<'a> = [&'a [f32]; 4];

@@ -1,0 +1,133 @@
+//! Matrix products whose operands are picked out of larger arrays by lists of offsets.
+//!
+//! That is all that a convolution and its two gradients need, with no copy of each pixel's window.
+#![allow(unsafe_code)]
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, f32x16};
+
+/// Columns that must lie side by side, in a result and in a right-hand side.
+pub const LANES: usize = 16;
+
+/// A matrix whose element (i, j) is at `rows[i] + columns[j]`.
+#[derive(Clone, Copy)]
+pub struct Offsets<'a> {
+    pub rows: &'a [usize],
+    pub columns: &'a [usize],
+}
+
+/// A matrix in strips of [`LANES`] columns.
+#[derive(Clone, Copy)]
+pub struct Strips<'a> {
+    pub values: &'a [f32],
+    pub strip_stride: usize,
+    pub row_stride: usize,
+}
+
+/// `sum += left · right`. Each of `places.columns` is the first of a strip, and elements of `sum` may
+/// be shared.
+pub fn add_product(sum: &mut [f32], places: Offsets, left: &[f32], picks: Offsets, right: Strips) {
+    add_product_at(Level::new(), sum, places, left, picks, right);
+}
+
+fn add_product_at(
+    level: Level,
+    sum: &mut [f32],
+    places: Offsets,
+    left: &[f32],
+    picks: Offsets,
+    right: Strips,
+) {
+    let last = |offsets: &[usize]| offsets.iter().copied().max().expect("no matrix is empty");
+    assert!(last(picks.rows) + last(picks.columns) < left.len());
+    assert_eq!(places.rows.len(), picks.rows.len());
+    // As many sums as the registers hold.
+    match level.as_avx512() {
+        Some(simd) => simd.vectorize(
+            #[inline(always)]
+            || match places.columns.len() % 2 {
+                0 => in_tiles::<_, 8, 2>(simd, sum, places, left, picks, right),
+                _ => in_tiles::<_, 8, 1>(simd, sum, places, left, picks, right),
+            },
+        ),
+        None => {
+            dispatch!(level, simd => in_tiles::<_, 6, 1>(simd, sum, places, left, picks, right))
+        }
+    }
+}
+
+#[inline(always)]
+fn in_tiles<S: Simd, const ROWS: usize, const STRIPS: usize>(
+    simd: S,
+    sum: &mut [f32],
+    places: Offsets,
+    left: &[f32],
+    picks: Offsets,
+    right: Strips,
+) {
+    let Strips { values, strip_stride, row_stride } = right;
+    let span = (STRIPS - 1) * strip_stride + (picks.columns.len() - 1) * row_stride + LANES;
+    for (group, columns) in places.columns.as_chunks::<STRIPS>().0.iter().enumerate() {
+        let strips = &values[group * STRIPS * strip_stride..][..span];
+        for (sum_rows, left_rows) in places.rows.chunks(ROWS).zip(picks.rows.chunks(ROWS)) {
+            // A short tile repeats its first row, and throws those results away.
+            let mut starts = [left_rows[0]; ROWS];
+            starts[..left_rows.len()].copy_from_slice(left_rows);
+            let starts = starts.map(|start| left[start..].as_ptr());
+            let mut tile = [[f32x16::splat(simd, 0.0); STRIPS]; ROWS];
+            for (step, &column) in picks.columns.iter().enumerate() {
+                let mut factors = [f32x16::splat(simd, 0.0); STRIPS];
+                for (strip, factor) in factors.iter_mut().enumerate() {
+                    let first = strip * strip_stride + step * row_stride;
+                    // SAFETY: `span` reaches the end of the last strip's last row.
+                    *factor = f32x16::from_slice(simd, unsafe {
+                        strips.get_unchecked(first..first + LANES)
+                    });
+                }
+                for row in 0..ROWS {
+                    // SAFETY: the caller has checked the greatest row and column together.
+                    let number = f32x16::splat(simd, unsafe { *starts[row].add(column) });
+                    for strip in 0..STRIPS {
+                        tile[row][strip] = number.mul_add(factors[strip], tile[row][strip]);
+                    }
+                }
+            }
+            for (row, results) in tile.into_iter().enumerate() {
+                let Some(start) = sum_rows.get(row) else { break };
+                for (column, result) in columns.iter().zip(results) {
+                    let target = &mut sum[start + column..][..LANES];
+                    (f32x16::from_slice(simd, target) + result).store_slice(target);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::iproduct;
+
+    use super::*;
+
+    #[test]
+    fn every_instruction_set_gives_the_plain_sum() {
+        let numbers = |count: usize| Vec::from_iter((0..count).map(|n| (n * 7 % 11) as f32 - 5.0));
+        let (left, right) = (numbers(100), numbers(5 * 4 * LANES));
+        let levels =
+            [Some(Level::new()), Level::new().as_avx2().map(Level::Avx2), Some(Level::baseline())];
+        for (level, rows, strips) in iproduct!(levels.into_iter().flatten(), [1, 8, 19], 1..=4) {
+            let every = |count, stride| Vec::from_iter((0..count).map(|n: usize| n * stride));
+            // The result's rows overlap.
+            let places = Offsets { rows: &every(rows, 3), columns: &every(strips, 20) };
+            let picks = Offsets { rows: &every(rows, 4), columns: &[9, 0, 1, 20, 2] };
+            let (mut sum, mut expected) = (numbers(140), numbers(140));
+            let in_strips = Strips { values: &right, strip_stride: LANES, row_stride: 4 * LANES };
+            add_product_at(level, &mut sum, places, &left, picks, in_strips);
+            for (row, step, column) in iproduct!(0..rows, 0..5, 0..strips * LANES) {
+                expected[places.rows[row] + places.columns[column / LANES] + column % LANES] +=
+                    left[picks.rows[row] + picks.columns[step]] * right[step * 4 * LANES + column];
+            }
+            assert_eq!(sum, expected);
+        }
+    }
+}

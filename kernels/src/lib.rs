@@ -1,0 +1,8 @@
+//! Float32 arithmetic on plain memory, which is faster than libtorch's at a policy's sizes, and the
+//! means to make it a step of autograd. Each kernel picks its instructions at run time.
+
+pub mod adam;
+pub mod autograd;
+pub mod convolution;
+mod gathered;
+pub mod matmul;
