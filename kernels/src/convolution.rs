@@ -7,7 +7,7 @@ use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
 pub use crate::gathered::LANES;
-use crate::gathered::{Offsets, Strips, add_product};
+use crate::gathered::{Offsets, Strips, add_product, multiples};
 
 /// Output pixels in a chunk of images, unless one image has more.
 const CHUNK_PIXELS: usize = 384;
@@ -46,10 +46,6 @@ pub struct Plan {
     results: Vec<usize>,
     /// From a window's start, by row, column and channel.
     taps: Vec<usize>,
-}
-
-fn multiples(count: usize, stride: usize) -> Vec<usize> {
-    (0..count).map(|n| n * stride).collect()
 }
 
 impl Plan {

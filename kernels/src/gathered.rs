@@ -24,6 +24,10 @@ pub struct Strips<'a> {
     pub row_stride: usize,
 }
 
+pub fn multiples(count: usize, stride: usize) -> Vec<usize> {
+    (0..count).map(|n| n * stride).collect()
+}
+
 /// `sum += left · right`. Each of `places.columns` is the first of a strip, and elements of `sum` may
 /// be shared.
 pub fn add_product(sum: &mut [f32], places: Offsets, left: &[f32], picks: Offsets, right: Strips) {
@@ -71,9 +75,10 @@ fn in_tiles<S: Simd, const ROWS: usize, const STRIPS: usize>(
         let strips = &values[group * STRIPS * strip_stride..][..span];
         for (sum_rows, left_rows) in places.rows.chunks(ROWS).zip(picks.rows.chunks(ROWS)) {
             // A short tile repeats its first row, and throws those results away.
-            let mut starts = [left_rows[0]; ROWS];
-            starts[..left_rows.len()].copy_from_slice(left_rows);
-            let starts = starts.map(|start| left[start..].as_ptr());
+            let mut starts = [left[left_rows[0]..].as_ptr(); ROWS];
+            for (row, start) in starts.iter_mut().enumerate() {
+                *start = left_rows.get(row).map_or(*start, |&offset| left[offset..].as_ptr());
+            }
             let mut tile = [[f32x16::splat(simd, 0.0); STRIPS]; ROWS];
             for (step, &column) in picks.columns.iter().enumerate() {
                 let mut factors = [f32x16::splat(simd, 0.0); STRIPS];
@@ -116,10 +121,9 @@ mod tests {
         let levels =
             [Some(Level::new()), Level::new().as_avx2().map(Level::Avx2), Some(Level::baseline())];
         for (level, rows, strips) in iproduct!(levels.into_iter().flatten(), [1, 8, 19], 1..=4) {
-            let every = |count, stride| Vec::from_iter((0..count).map(|n: usize| n * stride));
             // The result's rows overlap.
-            let places = Offsets { rows: &every(rows, 3), columns: &every(strips, 20) };
-            let picks = Offsets { rows: &every(rows, 4), columns: &[9, 0, 1, 20, 2] };
+            let places = Offsets { rows: &multiples(rows, 3), columns: &multiples(strips, 20) };
+            let picks = Offsets { rows: &multiples(rows, 4), columns: &[9, 0, 1, 20, 2] };
             let (mut sum, mut expected) = (numbers(140), numbers(140));
             let in_strips = Strips { values: &right, strip_stride: LANES, row_stride: 4 * LANES };
             add_product_at(level, &mut sum, places, &left, picks, in_strips);

@@ -1,7 +1,13 @@
-//! Products of row-major float32 matrices, by rten-gemm, which picks its kernel at run time.
+//! Products of row-major float32 matrices, mostly by rten-gemm.
 
+use rayon::prelude::*;
 use rten_gemm::{BiasVector, GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix};
-use rten_tensor::{Matrix, MatrixLayout, MatrixMut};
+use rten_tensor::Matrix;
+
+use crate::gathered::{LANES, Offsets, Strips, add_product, multiples};
+
+/// Rows of a sum that are made together. Their part of the left operand stays in the cache.
+const BAND: usize = 96;
 
 thread_local! {
     static GEMM: GemmExecutor = GemmExecutor::new();
@@ -40,33 +46,45 @@ pub fn product(output: &mut [f32], start: Start, left: &[f32], right: &Packed) {
         }
     };
     let right = GemmInputB::Packed(&right.0);
-    multiply(output, matrix(left, right.rows()), right, options);
+    let left = GemmInputA::Unpacked(matrix(left, right.rows()));
+    GEMM.with(|gemm| gemm.gemm(output, left, right, options)).expect("the shapes agree");
 }
 
-/// `output = wideᵀ · narrow`, where both have `rows` rows.
-pub fn sum_of_outer_products(output: &mut Vec<f32>, wide: &[f32], narrow: &[f32], rows: usize) {
-    let (wide, narrow) = (matrix(wide, wide.len() / rows), matrix(narrow, narrow.len() / rows));
-    // A transposed operand is repacked one number at a time, so it had better be the narrow one.
-    let mut transposed = vec![0.0; narrow.cols() * wide.cols()];
-    multiply(
-        &mut transposed,
-        narrow.transposed(),
-        GemmInputB::Unpacked(wide),
-        GemmOptions::default(),
-    );
-    output.resize(transposed.len(), 0.0);
-    MatrixMut::from_data([wide.cols(), narrow.cols()], &mut output[..])
-        .copy_from(&matrix(&transposed, wide.cols()).transposed());
+/// `output = leftᵀ · right`, where both have `rows` rows.
+///
+/// rten-gemm would repack the transposed operand one number at a time.
+pub fn sum_of_outer_products(output: &mut Vec<f32>, left: &[f32], right: &[f32], rows: usize) {
+    let (height, width) = (left.len() / rows, right.len() / rows);
+    let (padded_width, strip_stride) = (width.next_multiple_of(LANES), rows * LANES);
+    let (left, right) = (in_strips(left, height), in_strips(right, width));
+    let right = Strips { values: &right, strip_stride, row_stride: LANES };
+    let (steps, columns) = (multiples(rows, LANES), multiples(padded_width / LANES, LANES));
+    output.clear();
+    output.resize(height * padded_width, 0.0);
+    output.par_chunks_mut(BAND * padded_width).enumerate().for_each(|(band, sum)| {
+        let count = sum.len() / padded_width;
+        let start = |row: usize| row / LANES * strip_stride + row % LANES;
+        let starts = Vec::from_iter((BAND * band..).take(count).map(start));
+        let places = Offsets { rows: &multiples(count, padded_width), columns: &columns };
+        add_product(sum, places, &left, Offsets { rows: &starts, columns: &steps }, right);
+    });
+    if padded_width > width {
+        *output = output.chunks(padded_width).flat_map(|row| &row[..width]).copied().collect();
+    }
 }
 
-fn multiply(
-    output: &mut [f32],
-    left: Matrix,
-    right: GemmInputB<f32>,
-    options: GemmOptions<f32, f32, f32>,
-) {
-    GEMM.with(|gemm| gemm.gemm(output, GemmInputA::Unpacked(left), right, options))
-        .expect("the shapes agree");
+/// `[columns / LANES, rows, LANES]`, with zeros to fill the last strip.
+fn in_strips(values: &[f32], columns: usize) -> Vec<f32> {
+    let mut strips = Vec::with_capacity(values.len() / columns * columns.next_multiple_of(LANES));
+    for first in (0..columns).step_by(LANES) {
+        for row in values.chunks_exact(columns) {
+            match row[first..].first_chunk::<LANES>() {
+                Some(whole) => strips.extend(whole),
+                None => strips.extend(row[first..].iter().chain(&[0.0; LANES]).take(LANES)),
+            }
+        }
+    }
+    strips
 }
 
 fn matrix(values: &[f32], columns: usize) -> Matrix<'_> {

@@ -60,5 +60,7 @@ pub fn configure(threads: usize) {
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 30);
+        // Other threads' heaps of this size are otherwise unmapped as soon as they are empty.
+        libc::mallopt(libc::M_TOP_PAD, 64 << 20);
     }
 }
