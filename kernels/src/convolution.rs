@@ -6,8 +6,7 @@
 use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
-pub use crate::gathered::LANES;
-use crate::gathered::{Offsets, Strips, add_product, multiples};
+use crate::gathered::{LANES, Offsets, Strips, add_product, multiples};
 
 /// Output pixels in a chunk of images, unless one image has more.
 const CHUNK_PIXELS: usize = 384;
@@ -79,7 +78,13 @@ impl Plan {
             Vec::new,
             |padded, (output, input)| {
                 let pixels = output.len() / bias.len();
-                output.chunks_exact_mut(bias.len()).for_each(|pixel| pixel.copy_from_slice(bias));
+                let biases = bias.as_chunks::<LANES>().0.iter().cycle();
+                output
+                    .as_chunks_mut()
+                    .0
+                    .iter_mut()
+                    .zip(biases)
+                    .for_each(|(strip, bias)| *strip = *bias);
                 let places = Offsets { rows: &self.results[..pixels], columns };
                 let picks = Offsets { rows: &self.windows[..pixels], columns: &self.taps };
                 add_product(output, places, self.pad(input, padded), picks, strips);

@@ -5,4 +5,7 @@ pub mod adam;
 pub mod autograd;
 pub mod convolution;
 mod gathered;
+pub mod group_norm;
 pub mod matmul;
+
+pub use gathered::LANES;

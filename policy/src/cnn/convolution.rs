@@ -1,12 +1,13 @@
-//! A convolutional layer. On the CPU its results have their channels last in memory.
+//! A convolutional layer.
 
 use std::sync::Arc;
 
 use tch::Tensor;
 use tch::kind::FLOAT_CPU;
-use troupe_kernels::autograd;
-use troupe_kernels::convolution::{LANES, Plan, Shape};
+use troupe_kernels::convolution::{Plan, Shape};
+use troupe_kernels::{LANES, autograd};
 
+use super::maps::{channels_last, empty_maps};
 use crate::host::{floats, floats_mut, sizes};
 use crate::parameters::{Derived, Parameters, Slot};
 
@@ -80,16 +81,4 @@ fn backward(
     let d_weight =
         Tensor::from_slice(&d_weight).view(&sizes(&[kernel, kernel, inputs, outputs])[..]);
     [d_input, Some(d_weight.permute([3, 2, 0, 1])), Some(Tensor::from_slice(&d_bias))]
-}
-
-/// `[B, H, W, C]`, in the same memory if that has this order.
-fn channels_last(maps: &Tensor) -> Tensor {
-    maps.detach().permute([0, 2, 3, 1]).contiguous()
-}
-
-/// For as many images as `batch` has.
-fn empty_maps(batch: &Tensor, channels: usize, [height, width]: [usize; 2]) -> Tensor {
-    let size = sizes(&[batch.size()[0] as usize, channels, height, width]);
-    let strides = sizes(&[height * width * channels, 1, width * channels, channels]);
-    Tensor::empty_strided(size, strides, FLOAT_CPU)
 }

@@ -4,18 +4,13 @@ use tch::Tensor;
 use troupe_kernels::convolution::Shape;
 
 use super::convolution::Convolution;
+use super::group_norm::GroupNorm;
 use crate::init::Init;
 use crate::parameters::{Layout, Parameters, Slot};
 
-pub const NORM_EPSILON: f64 = 1e-5;
-
 pub enum Layer {
     Convolution(Convolution),
-    GroupNorm {
-        weight: Slot,
-        bias: Slot,
-        groups: i64,
-    },
+    GroupNorm(GroupNorm),
     Relu,
     /// 3 × 3, with a stride of 2.
     MaxPool,
@@ -30,13 +25,7 @@ pub fn forward(layers: &[Layer], parameters: &Parameters, maps: &Tensor) -> Tens
     for (place, layer) in layers.iter().enumerate() {
         maps = match *layer {
             Layer::Convolution(ref convolution) => convolution.forward(parameters, &maps),
-            Layer::GroupNorm { weight, bias, groups } => maps.group_norm(
-                groups,
-                Some(&parameters[weight]),
-                Some(&parameters[bias]),
-                NORM_EPSILON,
-                false,
-            ),
+            Layer::GroupNorm(ref norm) => norm.forward(parameters, &maps),
             Layer::Relu if place == 0 => maps.relu(),
             Layer::Relu => maps.relu_(),
             Layer::MaxPool => maps.max_pool2d([3; 2], [2; 2], [1; 2], [1; 2], false),
@@ -89,7 +78,7 @@ impl<'a> Builder<'a> {
         self.add_convolution(outputs, [kernel, stride, kernel / 2], None);
         let weight = self.parameter(number, "norm", "weight", &[outputs], Init::Constant(1.0));
         let bias = self.parameter(number, "norm", "bias", &[outputs], Init::Constant(0.0));
-        self.add(Layer::GroupNorm { weight, bias, groups })
+        self.add(Layer::GroupNorm(GroupNorm { weight, bias, groups, shape: self.shape }))
     }
 
     pub fn relu(&mut self) -> &mut Self {

@@ -1,15 +1,18 @@
 //! The networks that read images.
 
 mod convolution;
+mod group_norm;
 mod image;
 mod layers;
+mod maps;
 
 use tch::Tensor;
 use troupe_common::config::{CnnKind, NetworkConfig};
 
+use self::group_norm::NORM_EPSILON;
 pub use self::image::Image;
 use self::image::MIN_SIDE;
-use self::layers::{Builder, Layer, NORM_EPSILON};
+use self::layers::{Builder, Layer};
 use crate::linear::{Linear, RELU_GAIN};
 use crate::parameters::{Layout, Parameters};
 
