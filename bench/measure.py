@@ -12,13 +12,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from install import python_of
-from workloads import EVALUATION_ENVS, Shape, Training
+from workloads import EVALUATION_ENVS, RESNET_FRAMES, RESNET_PARAMETERS, Shape, Training
 
 BENCH = Path(__file__).resolve().parent
 ROOT = BENCH.parent
 TROUPE = "troupe"
 TROUPE_BINARY = ROOT / "target/release/troupe"
 RECURRENT_BINARY = ROOT / "target/release/examples/recurrent_bench"
+RESNET_BINARY = ROOT / "target/release/examples/resnet_bench"
+# As Troupe's commands set them: see cli/src/engine.rs.
+ENGINE_VARIABLES = {"GOMP_SPINCOUNT": "3000"}
 # Under `peers`. None has its peer's own name, which it would shadow if run as a script.
 PEER_MODULES = {
     "pufferlib": "puffer",
@@ -34,6 +37,9 @@ RECURRENT_SECONDS = 0.4
 # How much longer than asked a program may take before it counts as hung.
 GRACE_SECONDS = 120
 
+# A command, its working folder, and its extra variables.
+Launch = tuple[list[str], Path, dict[str, str]]
+
 
 class MeasurementError(Exception):
     """A contender failed, hung, or reported too little to measure."""
@@ -46,10 +52,10 @@ def steps_per_second(contender: str, workload: Training, seconds: int, python: s
             metrics = folder / "run/metrics.jsonl"
             arguments = ["train", f"bench/{workload.name}.toml", "--run-dir", str(metrics.parent)]
             arguments += [f"--set=seconds={seconds}", f"--python={python}"]
-            _run([str(TROUPE_BINARY), *arguments], seconds, ROOT, {})
+            run([str(TROUPE_BINARY), *arguments], seconds, ROOT, {})
         else:
             metrics = folder / "metrics.jsonl"
-            _run_peer(contender, [workload.name, "--seconds", str(seconds)], seconds, folder)
+            run_peer(contender, [workload.name, "--seconds", str(seconds)], seconds, folder)
         return steady_rate(metrics.read_text().splitlines() if metrics.exists() else [])
 
 
@@ -58,9 +64,9 @@ def evaluated_per_second(contender: str, workload: Training, episodes: int, pyth
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
         if contender != TROUPE:
             arguments = [workload.name, str(episodes)]
-            return float(_run_peer(contender, arguments, 0, Path(folder), "sb3_evaluation"))
+            return float(run_peer(contender, arguments, 0, Path(folder), "sb3_evaluation"))
         train = ["train", f"bench/{workload.name}.toml", f"--run-dir={folder}", "--set=steps=1"]
-        _run(
+        run(
             [str(TROUPE_BINARY), *train, "--set=ppo.learning_rate=0", f"--python={python}"],
             0,
             ROOT,
@@ -69,7 +75,7 @@ def evaluated_per_second(contender: str, workload: Training, episodes: int, pyth
         flags = [f"--episodes={episodes}", f"--envs={EVALUATION_ENVS}", f"--python={python}"]
         started = time.perf_counter()
         report = json.loads(
-            _run([str(TROUPE_BINARY), "eval", folder, "--json", *flags], 0, ROOT, {})
+            run([str(TROUPE_BINARY), "eval", folder, "--json", *flags], 0, ROOT, {})
         )
         return float(report["episode_length"]["mean"]) * episodes / (time.perf_counter() - started)
 
@@ -78,12 +84,10 @@ def recurrent_ms(contender: str, cell: str, shape: Shape, threads: int) -> float
     flags = {"cell": cell, **shape._asdict(), "threads": threads, "seconds": RECURRENT_SECONDS}
     arguments = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
     if contender == TROUPE:
-        # As Troupe's commands set it: see cli/src/engine.rs.
-        variables = {"GOMP_SPINCOUNT": "3000"}
-        output = _run([str(RECURRENT_BINARY), *arguments], RECURRENT_SECONDS, ROOT, variables)
+        output = run([str(RECURRENT_BINARY), *arguments], RECURRENT_SECONDS, ROOT, ENGINE_VARIABLES)
     else:
         with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
-            output = _run_peer(contender, arguments, RECURRENT_SECONDS, Path(folder))
+            output = run_peer(contender, arguments, RECURRENT_SECONDS, Path(folder))
     return float(json.loads(output)["median_ms"])
 
 
@@ -104,31 +108,55 @@ def steady_rate(metrics: Iterable[str]) -> float:
 def pixel_return(steps: int, seed: int) -> tuple[float, float]:
     """sb3-contrib's on the pixel task, and its seconds."""
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
-        output = _run_peer("sb3-contrib", [str(steps), str(seed)], 900, Path(folder), "sb3_pixels")
+        output = run_peer("sb3-contrib", [str(steps), str(seed)], 900, Path(folder), "sb3_pixels")
     score, seconds = map(float, output.split()[-2:])
     return score, seconds
 
 
-def _run_peer(
+def resnet_ms(contender: str, threads: int) -> float:
+    arguments = [str(threads), str(RESNET_FRAMES)]
+    if contender == TROUPE:
+        output = run([str(RESNET_BINARY), *arguments], 0, ROOT, ENGINE_VARIABLES)
+    else:
+        with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
+            output = run_peer(contender, arguments, 0, Path(folder), "resnet")
+    result = json.loads(output)
+    if result["parameters"] != RESNET_PARAMETERS:
+        raise MeasurementError(f"{contender}'s ResNet has {result['parameters']} parameters")
+    return float(result["median_ms"])
+
+
+def peer_command(peer: str, arguments: list[str], folder: Path, module: str = "") -> Launch:
+    command = [str(python_of(peer)), "-m", f"peers.{module or PEER_MODULES[peer]}", *arguments]
+    return command, folder, {"PYTHONPATH": str(BENCH), "TMPDIR": str(folder)}
+
+
+def run_peer(
     peer: str, arguments: list[str], seconds: float, folder: Path, module: str = ""
 ) -> str:
-    command = [str(python_of(peer)), "-m", f"peers.{module or PEER_MODULES[peer]}", *arguments]
-    return _run(command, seconds, folder, {"PYTHONPATH": str(BENCH), "TMPDIR": str(folder)})
+    command, folder, variables = peer_command(peer, arguments, folder, module)
+    return run(command, seconds, folder, variables)
 
 
-def _run(command: list[str], seconds: float, folder: Path, variables: dict[str, str]) -> str:
-    """Returns the standard output, once the program and all that it started have ended."""
-    limit = seconds + GRACE_SECONDS
-    process = subprocess.Popen(
+def start(
+    command: list[str], folder: Path, variables: dict[str, str], output: int = subprocess.PIPE
+) -> subprocess.Popen[str]:
+    return subprocess.Popen(
         command,
         cwd=folder,
         env=os.environ | {"CUDA_VISIBLE_DEVICES": ""} | variables,
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
         errors="replace",
         start_new_session=True,
     )
+
+
+def run(command: list[str], seconds: float, folder: Path, variables: dict[str, str]) -> str:
+    """Returns the standard output, once the program and all that it started have ended."""
+    limit = seconds + GRACE_SECONDS
+    process = start(command, folder, variables)
     try:
         # Descendants inherit the pipes, so this also waits for those that leave the process
         # group, as torch's shared-memory manager does.
@@ -141,13 +169,13 @@ def _run(command: list[str], seconds: float, folder: Path, variables: dict[str, 
             return output
         problem = f"ended with status {process.returncode}"
     finally:
-        _end_group(process)
+        end_group(process)
     raise MeasurementError(
         "\n".join([f"`{shlex.join(command)}` {problem}", *log.splitlines()[-30:]])
     )
 
 
-def _end_group(process: subprocess.Popen[str]) -> None:
+def end_group(process: subprocess.Popen[str]) -> None:
     for request in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, request)

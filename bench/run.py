@@ -9,10 +9,11 @@ from collections.abc import Callable
 from functools import partial
 
 import install
+import launches
 import measure
 import report
 from measure import TROUPE, MeasurementError
-from workloads import CELLS, EVALUATIONS, SHAPES, THREADS, TRAININGS
+from workloads import CELLS, EVALUATIONS, SHAPES, SPRINT_SEEDS, THREADS, TRAININGS
 
 CONTENDERS = {
     "r": (TROUPE, "habitat-baselines"),
@@ -20,7 +21,11 @@ CONTENDERS = {
     "v-batched": (TROUPE, "pufferlib", "sample-factory"),
     "p": (TROUPE, "pufferlib", "sample-factory", "sb3-contrib"),
     "e": (TROUPE, "sb3-contrib"),
+    "n": (TROUPE, "habitat-baselines"),
+    "l": (TROUPE, "pufferlib", "sample-factory", "sb3-contrib"),
+    "s": (TROUPE, "sample-factory", "sb3-contrib"),
 }
+SPRINT = f"S, seconds, median of {SPRINT_SEEDS} seeds"
 NAMES = (TROUPE, *measure.PEER_MODULES)
 
 # Each row's label, then each contender, then what measures it once.
@@ -44,9 +49,12 @@ def main() -> None:
         ("R, ms: cell (T, N, size, layers), threads", plan_recurrent(chosen), False),
         (f"Trained steps/s, {arguments.seconds} s", plan_training(chosen, arguments), True),
         ("E, evaluated steps/s", plan_evaluation(chosen, arguments.python), True),
+        ("N, ms: ResNet-18", plan_resnet(chosen), False),
+        ("L, on V", plan_launch(chosen, arguments.python), False),
+        (SPRINT, plan_sprint(chosen, arguments.python), False),
     ):
         if plan:
-            results = execute(plan, arguments.repeats)
+            results = execute(plan, SPRINT_SEEDS if heading == SPRINT else arguments.repeats)
             table = report.table(heading, results, higher_is_faster=higher_is_faster)
             print(f"\n{table}", flush=True)
 
@@ -132,6 +140,36 @@ def plan_evaluation(chosen: dict[str, list[str]], python: str) -> Plan:
         for workload, episodes in EVALUATIONS.items()
         if "e" in chosen
     }
+
+
+def plan_resnet(chosen: dict[str, list[str]]) -> Plan:
+    return {
+        f"{threads} thread(s)": {
+            name: partial(measure.resnet_ms, name, threads) for name in chosen["n"]
+        }
+        for threads in THREADS
+        if "n" in chosen
+    }
+
+
+def plan_launch(chosen: dict[str, list[str]], python: str) -> Plan:
+    rows = {
+        "Launch to first update, s": launches.seconds_to_first_update,
+        "Memory (PSS), MiB": launches.mebibytes,
+    }
+    return {
+        label: {name: partial(measure_once, name, python) for name in chosen["l"]}
+        for label, measure_once in rows.items()
+        if "l" in chosen
+    }
+
+
+def plan_sprint(chosen: dict[str, list[str]], python: str) -> Plan:
+    row: dict[str, Callable[[], float]] = {
+        name: partial(launches.seconds_to_return, name, python, itertools.count())
+        for name in chosen.get("s", [])
+    }
+    return {"Launch to a return of 400": row} if row else {}
 
 
 def execute(plan: Plan, repeats: int) -> report.Results:

@@ -42,6 +42,13 @@ TRAININGS = {training.name: training for training in (V, V_BATCHED, P)}
 EVALUATIONS = {V: 20_000, P: 400}
 EVALUATION_ENVS = 16
 
+SPRINT_RETURN = 400
+SPRINT_SEEDS = 5
+
+# Workload N: one optimiser step of ResNet-18 on this many frames.
+RESNET_FRAMES = 128
+RESNET_PARAMETERS = 5_027_493
+
 SHAPES = (Shape(128, 16, 512, 2), Shape(32, 64, 128, 1), Shape(64, 8, 32, 2))
 CELLS = ("gru", "lstm")
 THREADS = (1, 2)

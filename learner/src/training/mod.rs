@@ -1,6 +1,6 @@
 //! From a batch to new weights.
 
-mod adam;
+pub mod adam;
 mod appraisal;
 pub mod batch;
 pub mod loss;
