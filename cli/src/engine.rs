@@ -10,10 +10,16 @@ use anyhow::{Context, Result, bail};
 use crate::installation::{Torch, sibling};
 
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
-/// By default libtorch's idle OpenMP threads spin for milliseconds, on the very cores that the fused
-/// kernels then need. That halves their speed.
-const SPIN_COUNT: (&str, &str) = ("GOMP_SPINCOUNT", "3000");
-/// Prefixes the user's own value of each of those two, on its way through to the engine.
+const OPEN_MP: [(&str, &str); 4] = [
+    // By default libtorch's idle threads spin for milliseconds, on the very cores that the fused
+    // kernels then need. That halves their speed.
+    ("GOMP_SPINCOUNT", "3000"),
+    // MKL waits for ever for any thread that it asked for and was not given.
+    ("OMP_THREAD_LIMIT", "65536"),
+    ("OMP_DYNAMIC", "false"),
+    ("OMP_MAX_ACTIVE_LEVELS", "1"),
+];
+/// Prefixes the user's own value of each of those, on its way through to the engine.
 const SAVED: &str = "TROUPE_SAVED_";
 /// By default cuDNN keeps ten bits of each factor, and a GPU would then disagree with CPU actors.
 /// It is read on first use, so it stays set.
@@ -24,7 +30,8 @@ pub fn exec(name: &str) -> Result<Infallible> {
     let path = library_path()?;
     let mut command = Command::new(sibling("troupe-engine")?);
     command.arg0(name).args(std::env::args_os().skip(1));
-    for (variable, value) in [(LIBRARY_PATH, path), (SPIN_COUNT.0, SPIN_COUNT.1.into())] {
+    let open_mp = OPEN_MP.map(|(variable, value)| (variable, OsString::from(value)));
+    for (variable, value) in open_mp.into_iter().chain([(LIBRARY_PATH, path)]) {
         let users = std::env::var_os(variable).unwrap_or_default();
         command.env(format!("{SAVED}{variable}"), users).env(variable, value);
     }
@@ -66,7 +73,7 @@ pub fn library_path() -> Result<OsString> {
 /// No other thread may be using the environment.
 #[allow(unsafe_code)]
 pub unsafe fn restore_environment() {
-    for variable in [LIBRARY_PATH, SPIN_COUNT.0] {
+    for variable in OPEN_MP.map(|(variable, _)| variable).into_iter().chain([LIBRARY_PATH]) {
         let saved = format!("{SAVED}{variable}");
         let Some(users) = std::env::var_os(&saved) else { continue };
         // SAFETY: the caller's promise.

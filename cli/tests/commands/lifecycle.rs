@@ -32,6 +32,15 @@ fn ctrl_c_saves_and_the_same_command_resumes() {
 }
 
 #[test]
+fn limits_on_open_mp_reach_the_envs_and_do_not_hang_the_learner() {
+    let sandbox =
+        Sandbox::new("steps = 1\nenv.factory = 'tasks:limited'\nfleet.learner_threads = 2");
+    let limits =
+        [("OMP_THREAD_LIMIT", "1"), ("OMP_DYNAMIC", "true"), ("OMP_MAX_ACTIVE_LEVELS", "0")];
+    sandbox.start_with("troupe train task.toml --run-dir run", &limits).succeeds();
+}
+
+#[test]
 fn no_process_outlives_the_launcher_even_with_an_env_stuck() {
     for (signal, code) in [(Signal::TERM, Some(143)), (Signal::KILL, None)] {
         let sandbox = Sandbox::new("env.factory = 'tasks:Stubborn'");

@@ -35,6 +35,11 @@ def crowd():
     return gymnasium.vector.SyncVectorEnv([Steady] * 100)
 
 
+def limited():
+    assert os.environ["OMP_THREAD_LIMIT"] == "1"
+    return Steady()
+
+
 class Raising(Steady):
     def step(self, action):
         raise ValueError("the simulator broke")
