@@ -7,6 +7,7 @@ mod answering;
 mod clock;
 mod evaluations;
 pub mod fleet;
+mod joining;
 mod notices;
 mod origin;
 mod run;

@@ -16,6 +16,7 @@ use troupe_store::{Checkpoint, Counters, RunDir};
 
 use crate::clock::Clock;
 use crate::fleet::{Fleet, Start};
+use crate::joining::{self, Joined};
 use crate::origin;
 use crate::server::{Abort, Access, Action, Closing, Command, Hub, Server, Work};
 use crate::session::{Context, Session};
@@ -122,7 +123,7 @@ pub fn run(
         board: &board,
         ancestor: ancestor.as_ref(),
     };
-    let result = train(context, work, counters, saved, observe);
+    let result = train(context, joining::ahead(work), counters, saved, observe);
     let is_over = result.as_ref().is_ok_and(|(summary, was_told)| summary.finished || *was_told);
     hub.close(if is_over { Closing::Finished } else { Closing::Unfinished });
     run_dir.withdraw_address();
@@ -133,7 +134,7 @@ pub fn run(
 /// Also tells whether a client stopped the run.
 fn train(
     context: Context,
-    work: Receiver<Work>,
+    work: Receiver<Work<Box<Joined>>>,
     mut counters: Counters,
     mut saved: Option<Checkpoint>,
     observe: &mut dyn FnMut(&Board),
@@ -162,8 +163,8 @@ fn train(
                 session =
                     Some(Session::begin(context, *spaces, scenes, counters.clone(), saved.take())?);
             }
-            (Some(Work::Train(parts)), session) => {
-                session.as_mut().expect("`Begin` comes first").train(&parts)?;
+            (Some(Work::Train(batch)), session) => {
+                session.as_mut().expect("`Begin` comes first").train(*batch)?;
                 observe(board);
             }
             (Some(Work::Command(command)), session) => {

@@ -15,12 +15,13 @@ use troupe_query::{Board, Model};
 use troupe_store::{Checkpoint, Counters, Metrics, MetricsFile, RunDir, UpdateMetrics};
 
 use crate::evaluations::Evaluations;
-use crate::fleet::{Part, Tally};
+use crate::fleet::Tally;
+use crate::joining::Joined;
 use crate::notices::Notices;
 use crate::origin;
 use crate::server::Hub;
 use crate::summary::Summary;
-use crate::training::{Report, Trainer, batch, schedule};
+use crate::training::{Report, Trainer, schedule};
 
 /// The run ends after this many updates in a row that could learn nothing.
 const MAX_BARREN_UPDATES: u32 = 10;
@@ -112,17 +113,14 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    pub fn train(&mut self, parts: &[Part<Arc<Rollout>>]) -> Result<()> {
+    pub fn train(&mut self, Joined { rollout: batch, mean_update }: Joined) -> Result<()> {
         let Context { config, hub, board, .. } = self.context;
-        let (began, batch) = (Instant::now(), batch::join(parts));
+        let began = Instant::now();
         // Its version is that of its oldest rollout.
         if batch.version.update < config.ppo.warm_up_updates() {
             return self.warm_up(&batch, began);
         }
-        let lags = parts.iter().map(|part| {
-            (self.counters.update - part.rollout.version.update) * part.envs.len() as u64
-        });
-        let lag = lags.sum::<u64>() as f32 / batch.envs as f32;
+        let lag = (self.counters.update as f64 - mean_update) as f32;
         let progress = schedule::progress(config, &self.counters);
         let Report { metrics, skipped_minibatches } =
             self.trainer.update(&batch, progress, &|| hub.is_stopping());

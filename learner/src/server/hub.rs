@@ -33,9 +33,9 @@ pub const MAX_COMMANDS: usize = 8;
 type Response = Result<JoinResponse, Status>;
 
 /// For the training thread.
-pub enum Work {
+pub enum Work<Batch = Vec<Part<Arc<Rollout>>>> {
     Begin { spaces: Box<Spaces>, scenes: Vec<Scene> },
-    Train(Vec<Part<Arc<Rollout>>>),
+    Train(Batch),
     Evaluated(Result<Score, String>),
     Command(Command),
 }

@@ -1,6 +1,6 @@
 //! From a batch to new weights.
 
-pub mod adam;
+mod adam;
 mod appraisal;
 pub mod batch;
 pub mod loss;
