@@ -4,6 +4,7 @@ mod access;
 mod act;
 mod actor_faults;
 mod bottlenecks;
+mod capacity;
 mod env_faults;
 mod learner_faults;
 mod learning;

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Channel, Endpoint};
@@ -19,12 +20,16 @@ use troupe_proto::v1::join_request::Message as Request;
 use troupe_proto::v1::join_response::Message as Response;
 use troupe_proto::v1::training_client::TrainingClient;
 use troupe_proto::v1::{self as proto};
+use troupe_proto::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
 
 /// For a learner that only synthetic actors feed.
 pub const CONFIG: &str = "steps = 1e12\nenv.id = 'Unused-v0'\n";
 
 pub async fn connect(address: SocketAddr) -> Option<Channel> {
-    Endpoint::from_shared(format!("http://{address}")).unwrap().connect().await.ok()
+    let endpoint = (Endpoint::from_shared(format!("http://{address}")).unwrap())
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+    endpoint.connect().await.ok()
 }
 
 pub async fn is_serving(channel: Channel) -> bool {
@@ -39,11 +44,21 @@ pub struct Synthetic {
     responses: Streaming<proto::JoinResponse>,
     format: RolloutFormat,
     envs: usize,
+    /// The observations of every rollout.
+    seen: Bytes,
 }
 
 impl Synthetic {
     /// Sends no heartbeats unless it is told to.
     pub async fn join(address: SocketAddr, envs: usize) -> Result<Self, Status> {
+        Self::seeing(Leaf::Discrete { n: 2, start: 0 }, address, envs).await
+    }
+
+    pub async fn seeing(
+        observation: Leaf,
+        address: SocketAddr,
+        envs: usize,
+    ) -> Result<Self, Status> {
         let mut client = TrainingClient::new(connect(address).await.unwrap());
         let (control, requests) = mpsc::channel(4);
         let hello = proto::Hello {
@@ -57,15 +72,16 @@ impl Synthetic {
         let Some(Response::Welcome(welcome)) = responses.message().await?.unwrap().message else {
             panic!("Welcome comes first");
         };
-        let choice = || Tree::Leaf(Leaf::Discrete { n: 2, start: 0 });
+        let leaf_bytes = observation.bytes();
         let spaces = Spaces::try_from(SpaceTrees {
             has_mask: false,
-            observation: choice(),
-            action: choice(),
+            observation: Tree::Leaf(observation),
+            action: Tree::Leaf(Leaf::Discrete { n: 2, start: 0 }),
         })
         .unwrap();
         let format = RolloutFormat::new(&Config::parse(&welcome.config, &[]).unwrap(), spaces);
-        let actor = Self { client, lease: welcome.lease, control, responses, format, envs };
+        let seen = vec![0; envs * format.steps * leaf_bytes].into();
+        let actor = Self { client, lease: welcome.lease, control, responses, format, envs, seen };
         actor.tell(Request::Catalogue(Default::default())).await;
         Ok(actor)
     }
@@ -116,7 +132,7 @@ impl Synthetic {
             envs,
             state: vec![0.0; envs * self.format.state_width],
             first_mask: vec![false; envs],
-            observations: vec![vec![0; rows * size_of::<i64>()].into()],
+            observations: vec![self.seen.clone()],
             actions: (0..rows).map(|row| (row % 2) as f32).collect(),
             log_probs: vec![0.5f32.ln(); rows],
             values: vec![0.0; rows],
