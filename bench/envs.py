@@ -1,11 +1,12 @@
 """The environments that every trainer in the benchmark steps, under Gymnasium 0.29 or 1.x."""
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
@@ -36,6 +37,10 @@ START_SPREAD = 0.05
 def cartpole() -> gymnasium.Env[Floats, int]:
     """Workload V: CartPole-v1 without its velocities, so that the policy needs a memory."""
     return _HideVelocities(gymnasium.make("CartPole-v1", disable_env_checker=True))
+
+
+def pendulum() -> gymnasium.Env[Floats, Floats]:
+    return gymnasium.make("Pendulum-v1", disable_env_checker=True)
 
 
 class BatchedCartPole(VectorEnv):
@@ -102,10 +107,9 @@ class Frames(gymnasium.Env[Frame, np.int64]):
 
     END_PROBABILITY = 1 / 100
     SHAPE = (1, 64, 64)
-    # Noise, drawn once: constant frames would leave most units dead and their gradients zero.
-    _POOL = np.random.default_rng(0).integers(0, 256, (16, *SHAPE), dtype=np.uint8)
 
     def __init__(self) -> None:
+        self._pool = _noise(self.SHAPE)
         self.observation_space = Box(0, 255, self.SHAPE, np.uint8)
         self.action_space = Discrete(4)
         self._shown = 0
@@ -120,9 +124,47 @@ class Frames(gymnasium.Env[Frame, np.int64]):
         return self._next_frame(), reward, terminated, False, {}
 
     def _next_frame(self) -> Frame:
-        self._shown = int(self.np_random.random() * len(self._POOL))
-        frame: Frame = self._POOL[self._shown].copy()
+        self._shown = int(self.np_random.random() * len(self._pool))
+        frame: Frame = self._pool[self._shown].copy()
         return frame
+
+
+class LargeFrames(Frames):
+    SHAPE = (3, 256, 256)
+
+
+class Endless(gymnasium.Env[Any, np.int64]):
+    """Nearly free, with CartPole's spaces."""
+
+    ENDS = False
+
+    def __init__(self) -> None:
+        self.observation_space = _position_and_angle()
+        self.action_space = Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        return self._observe(), {}
+
+    def step(self, action: np.int64) -> tuple[Any, float, bool, bool, Info]:
+        return self._observe(), float(action), self.ENDS, False, {}
+
+    def _observe(self) -> Any:
+        return np.array([0.3, -0.1], np.float32)
+
+
+class Fleeting(Endless):
+    ENDS = True
+
+
+class ManyLeaves(Endless):
+    def __init__(self) -> None:
+        super().__init__()
+        names = [f"leaf{number:02}" for number in range(50)]
+        self.observation_space = Dict(dict.fromkeys(names, _position_and_angle()))
+        self._leaves = dict.fromkeys(names, super()._observe())
+
+    def _observe(self) -> Any:
+        return self._leaves.copy()
 
 
 class _HideVelocities(gymnasium.ObservationWrapper[Floats, int, Floats]):
@@ -138,3 +180,9 @@ def _position_and_angle() -> gymnasium.Space[Any]:
     # Twice the limits, as in Gymnasium, so that an episode's last observation lies inside.
     high = np.array([2 * POSITION_LIMIT, 2 * ANGLE_LIMIT], dtype=np.float32)
     return Box(-high, high, dtype=np.float32)
+
+
+@functools.cache
+def _noise(shape: tuple[int, ...]) -> Frame:
+    """Constant frames would leave most units dead and their gradients zero."""
+    return np.random.default_rng(0).integers(0, 256, (16, *shape), dtype=np.uint8)

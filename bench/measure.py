@@ -12,14 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from install import python_of
-from workloads import EVALUATION_ENVS, RESNET_FRAMES, RESNET_PARAMETERS, Shape, Training
+from workloads import EVALUATION_ENVS, UPDATES, Shape, Training
 
 BENCH = Path(__file__).resolve().parent
 ROOT = BENCH.parent
 TROUPE = "troupe"
 TROUPE_BINARY = ROOT / "target/release/troupe"
 RECURRENT_BINARY = ROOT / "target/release/examples/recurrent_bench"
-RESNET_BINARY = ROOT / "target/release/examples/resnet_bench"
+UPDATE_BINARY = ROOT / "target/release/examples/update_bench"
 # As Troupe's commands set them: see cli/src/engine.rs.
 ENGINE_VARIABLES = {"GOMP_SPINCOUNT": "3000"}
 # Under `peers`. None has its peer's own name, which it would shadow if run as a script.
@@ -28,6 +28,7 @@ PEER_MODULES = {
     "sample-factory": "samplefactory",
     "sb3-contrib": "sb3",
     "habitat-baselines": "habitat",
+    "pytorch": "update",
 }
 
 # Counted from the first update that a trainer reports, so that start-up is left out too.
@@ -50,7 +51,7 @@ def steps_per_second(contender: str, workload: Training, seconds: int, python: s
         folder = Path(temporary)
         if contender == TROUPE:
             metrics = folder / "run/metrics.jsonl"
-            arguments = ["train", f"bench/{workload.name}.toml", "--run-dir", str(metrics.parent)]
+            arguments = ["train", *workload.troupe_arguments(), f"--run-dir={metrics.parent}"]
             arguments += [f"--set=seconds={seconds}", f"--python={python}"]
             run([str(TROUPE_BINARY), *arguments], seconds, ROOT, {})
         else:
@@ -65,7 +66,7 @@ def evaluated_per_second(contender: str, workload: Training, episodes: int, pyth
         if contender != TROUPE:
             arguments = [workload.name, str(episodes)]
             return float(run_peer(contender, arguments, 0, Path(folder), "sb3_evaluation"))
-        train = ["train", f"bench/{workload.name}.toml", f"--run-dir={folder}", "--set=steps=1"]
+        train = ["train", *workload.troupe_arguments(), f"--run-dir={folder}", "--set=steps=1"]
         run(
             [str(TROUPE_BINARY), *train, "--set=ppo.learning_rate=0", f"--python={python}"],
             0,
@@ -113,16 +114,16 @@ def pixel_return(steps: int, seed: int) -> tuple[float, float]:
     return score, seconds
 
 
-def resnet_ms(contender: str, threads: int) -> float:
-    arguments = [str(threads), str(RESNET_FRAMES)]
+def update_ms(contender: str, network: str, threads: int) -> float:
+    arguments = [network, "cpu", str(threads)]
     if contender == TROUPE:
-        output = run([str(RESNET_BINARY), *arguments], 0, ROOT, ENGINE_VARIABLES)
+        output = run([str(UPDATE_BINARY), *arguments], 0, ROOT, ENGINE_VARIABLES)
     else:
         with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
-            output = run_peer(contender, arguments, 0, Path(folder), "resnet")
+            output = run_peer(contender, arguments, 0, Path(folder))
     result = json.loads(output)
-    if result["parameters"] != RESNET_PARAMETERS:
-        raise MeasurementError(f"{contender}'s ResNet has {result['parameters']} parameters")
+    if result["parameters"] != UPDATES[network]:
+        raise MeasurementError(f"{contender}'s {network} has {result['parameters']} parameters")
     return float(result["median_ms"])
 
 

@@ -13,15 +13,28 @@ import launches
 import measure
 import report
 from measure import TROUPE, MeasurementError
-from workloads import CELLS, EVALUATIONS, SHAPES, SPRINT_SEEDS, THREADS, TRAININGS
+from workloads import (
+    CELLS,
+    EVALUATIONS,
+    FLEETS,
+    HEADLINES,
+    SHAPES,
+    SIZES,
+    SPRINT_SEEDS,
+    THREADS,
+    UPDATES,
+    Training,
+)
 
 CONTENDERS = {
     "r": (TROUPE, "habitat-baselines"),
     "v": (TROUPE, "pufferlib", "sample-factory", "sb3-contrib"),
     "v-batched": (TROUPE, "pufferlib", "sample-factory"),
     "p": (TROUPE, "pufferlib", "sample-factory", "sb3-contrib"),
+    "sizes": (TROUPE, "pufferlib", "sample-factory", "sb3-contrib"),
+    "fleets": (TROUPE,),
     "e": (TROUPE, "sb3-contrib"),
-    "n": (TROUPE, "habitat-baselines"),
+    "u": (TROUPE, "pytorch"),
     "l": (TROUPE, "pufferlib", "sample-factory", "sb3-contrib"),
     "s": (TROUPE, "sample-factory", "sb3-contrib"),
 }
@@ -49,7 +62,7 @@ def main() -> None:
         ("R, ms: cell (T, N, size, layers), threads", plan_recurrent(chosen), False),
         (f"Trained steps/s, {arguments.seconds} s", plan_training(chosen, arguments), True),
         ("E, evaluated steps/s", plan_evaluation(chosen, arguments.python), True),
-        ("N, ms: ResNet-18", plan_resnet(chosen), False),
+        ("U, ms: network, threads", plan_update(chosen), False),
         ("L, on V", plan_launch(chosen, arguments.python), False),
         (SPRINT, plan_sprint(chosen, arguments.python), False),
     ):
@@ -121,14 +134,25 @@ def plan_recurrent(chosen: dict[str, list[str]]) -> Plan:
 
 def plan_training(chosen: dict[str, list[str]], arguments: argparse.Namespace) -> Plan:
     seconds, python = arguments.seconds, arguments.python
+    sets = {each.name: (each,) for each in HEADLINES} | {"sizes": SIZES, "fleets": FLEETS}
     return {
         workload.title: {
             name: partial(measure.steps_per_second, name, workload, seconds, python)
-            for name in chosen[workload.name]
+            for name in chosen[key]
+            if can_run(name, workload)
         }
-        for workload in TRAININGS.values()
-        if workload.name in chosen
+        for key, workloads in sets.items()
+        for workload in workloads
+        if key in chosen
     }
+
+
+def can_run(contender: str, workload: Training) -> bool:
+    """sb3-contrib takes no vector env, and Sample Factory gives each leaf a network of its own."""
+    return not (
+        (contender == "sb3-contrib" and workload.is_batched)
+        or (contender == "sample-factory" and workload.env == "ManyLeaves")
+    )
 
 
 def plan_evaluation(chosen: dict[str, list[str]], python: str) -> Plan:
@@ -142,13 +166,13 @@ def plan_evaluation(chosen: dict[str, list[str]], python: str) -> Plan:
     }
 
 
-def plan_resnet(chosen: dict[str, list[str]]) -> Plan:
+def plan_update(chosen: dict[str, list[str]]) -> Plan:
     return {
-        f"{threads} thread(s)": {
-            name: partial(measure.resnet_ms, name, threads) for name in chosen["n"]
+        f"{network}, {threads}": {
+            name: partial(measure.update_ms, name, network, threads) for name in chosen["u"]
         }
-        for threads in THREADS
-        if "n" in chosen
+        for network, threads in itertools.product(UPDATES, THREADS)
+        if "u" in chosen
     }
 
 

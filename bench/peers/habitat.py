@@ -28,7 +28,7 @@ def main() -> None:
     steps, envs, size = arguments.steps, arguments.envs, arguments.size
 
     torch.set_num_threads(arguments.threads)
-    habitat = import_alone("rl.models.rnn_state_encoder")
+    habitat = import_encoder()
     # Spares the collector torch's many objects, both while we time and on exit.
     gc.freeze()
     encoder = habitat.build_rnn_state_encoder(size, size, arguments.cell, arguments.layers)
@@ -59,18 +59,14 @@ def repeat(timed: Callable[[], float], seconds: float) -> list[float]:
     return times
 
 
-def import_alone(module: str) -> ModuleType:
+def import_encoder() -> ModuleType:
     """Skips the parent packages' `__init__` files, which import the whole simulator."""
-    names = ["habitat_baselines", *module.split(".")]
-    parents = [".".join(names[:count]) for count in range(1, len(names))]
-    for package in (*parents, "habitat_baselines.common"):
-        if package in sys.modules:
-            continue
-        spec = importlib.util.find_spec(package)
+    for package in ("", ".common", ".rl", ".rl.models"):
+        spec = importlib.util.find_spec(f"habitat_baselines{package}")
         if spec is None:
-            raise ModuleNotFoundError(f"{package} is not installed")
-        sys.modules[package] = importlib.util.module_from_spec(spec)
-    return importlib.import_module(".".join(names))
+            raise ModuleNotFoundError(f"habitat_baselines{package} is not installed")
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    return importlib.import_module("habitat_baselines.rl.models.rnn_state_encoder")
 
 
 if __name__ == "__main__":

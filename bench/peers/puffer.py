@@ -12,14 +12,14 @@ from torch import nn
 
 import envs
 from peers.trial import Trial
-from workloads import V_BATCHED, P, Training, V
+from workloads import Training
 
 
 def main() -> None:
     trial = Trial()
     workload = trial.workload
-    # On V the second core belongs to the env worker, which spins while it waits.
-    torch.set_num_threads(1 if workload == V else 2)
+    # An env worker takes the second core, as it spins while it waits.
+    torch.set_num_threads(2 if workload.is_heavy or workload.is_batched else 1)
     env = make_env(workload)
     try:
         policy = make_policy(workload, env.driver_env)
@@ -38,21 +38,22 @@ def main() -> None:
 
 
 def make_env(workload: Training) -> Any:
-    if workload == V_BATCHED:
+    if workload.is_batched:
         return NativeCartPole(workload.envs)
-    if workload == P:
-        frames = partial(emulate, envs.Frames)
-        return vector.make(frames, backend=vector.Serial, num_envs=workload.envs)
-    cartpole = partial(emulate, envs.cartpole)
+    factory = partial(emulate, getattr(envs, workload.env))
+    if workload.is_heavy:
+        return vector.make(factory, backend=vector.Serial, num_envs=workload.envs)
     return vector.make(
-        cartpole, backend=vector.Multiprocessing, num_envs=workload.envs, num_workers=1
+        factory, backend=vector.Multiprocessing, num_envs=workload.envs, num_workers=1
     )
 
 
 def make_policy(workload: Training, env: Any) -> Any:
     width = workload.width
-    if workload == P:
-        policy = models.Convolutional(env, framestack=1, flat_size=64 * 4 * 4, hidden_size=width)
+    if workload.channels:
+        policy = models.Convolutional(
+            env, framestack=workload.channels, flat_size=workload.inputs, hidden_size=width
+        )
     else:
         policy = models.Default(env, hidden_size=width)
         # In place of GELU, which costs more.

@@ -13,7 +13,7 @@ from sample_factory.train import make_runner
 
 import envs
 from peers.trial import Trial
-from workloads import TRAININGS, V_BATCHED, P, Training
+from workloads import TRAININGS, Training
 
 
 def main() -> int:
@@ -41,7 +41,7 @@ def main() -> int:
 
 
 def make_config(workload: Training) -> Any:
-    serial = workload == P
+    serial = workload.is_heavy or workload.envs == 1
     settings = {
         "env": workload.name,
         "device": "cpu",
@@ -62,7 +62,8 @@ def make_config(workload: Training) -> Any:
         "nonlinearity": "relu",
         "rnn_type": "lstm",
         "rnn_size": workload.width,
-        "obs_scale": 255 if workload == P else 1,
+        "obs_scale": 255 if workload.channels else 1,
+        "adaptive_stddev": False,
         # Work that the others do not do.
         "normalize_input": False,
         "normalize_returns": False,
@@ -77,11 +78,10 @@ def make_config(workload: Training) -> Any:
 def make_env(name: str, config: Any, *_: object) -> "Agents":
     workload = TRAININGS[name]
     count = workload.envs // config.num_workers
-    if workload == V_BATCHED:
+    if workload.is_batched:
         return Agents(envs.BatchedCartPole(count))
     # Faster than Sample Factory's own batching, which makes tensors for each env at each step.
-    factory = envs.Frames if workload == P else envs.cartpole
-    return Agents(gymnasium.vector.SyncVectorEnv([factory] * count))
+    return Agents(gymnasium.vector.SyncVectorEnv([getattr(envs, workload.env)] * count))
 
 
 class Agents(gymnasium.Env[Any, Any]):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from gymnasium.spaces import Dict, flatdim
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
@@ -11,7 +12,7 @@ from torch import nn
 
 import envs
 from peers.trial import Trial
-from workloads import V_BATCHED, P, Training
+from workloads import Training
 
 
 def main() -> None:
@@ -22,18 +23,19 @@ def main() -> None:
 
 
 def build(workload: Training, env_count: int) -> RecurrentPPO:
-    if workload == V_BATCHED:
+    if workload.is_batched:
         raise SystemExit("sb3-contrib does not take Gymnasium's vector envs")
     torch.set_num_threads(2)
+    env = DummyVecEnv([getattr(envs, workload.env)] * env_count)
     return RecurrentPPO(
-        "MlpLstmPolicy",
-        DummyVecEnv([envs.Frames if workload == P else envs.cartpole] * env_count),
+        "MultiInputLstmPolicy" if isinstance(env.observation_space, Dict) else "MlpLstmPolicy",
+        env,
         n_steps=workload.rollout,
         batch_size=workload.minibatch,
         n_epochs=workload.epochs,
         device="cpu",
         policy_kwargs={
-            "features_extractor_class": NatureCNN if workload == P else LinearEncoder,
+            "features_extractor_class": NatureCNN if workload.channels else LinearEncoder,
             "features_extractor_kwargs": {"features_dim": workload.width},
             "lstm_hidden_size": workload.width,
             "shared_lstm": True,
@@ -46,9 +48,11 @@ def build(workload: Training, env_count: int) -> RecurrentPPO:
 class LinearEncoder(BaseFeaturesExtractor):
     def __init__(self, observation_space: Any, features_dim: int) -> None:
         super().__init__(observation_space, features_dim)
-        self.linear = nn.Linear(observation_space.shape[0], features_dim)
+        self.linear = nn.Linear(flatdim(observation_space), features_dim)
 
-    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+    def forward(self, observations: Any) -> torch.Tensor:
+        if isinstance(observations, dict):
+            observations = torch.cat([*observations.values()], 1)
         return torch.relu(self.linear(observations))
 
 

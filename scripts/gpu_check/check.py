@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs Troupe's reference tests and a training run on one device. It needs torch 2.11 and NumPy."""
+"""Tests Troupe on one device, and times it beside PyTorch. It needs torch 2.11 and NumPy."""
 
 import argparse
 import importlib.util
@@ -25,17 +25,34 @@ def torch_folder() -> Path:
     return Path(spec.origin).parent
 
 
-def run_tests(device: str, torch: Path) -> None:
+def linked_to(torch: Path) -> dict[str, str]:
     libraries = filter(None, [str(torch / "lib"), os.environ.get("LD_LIBRARY_PATH")])
-    variables = {
+    return os.environ | {
         "LD_LIBRARY_PATH": os.pathsep.join(libraries),
         # The references are float32, and TF32 keeps only ten bits.
         "NVIDIA_TF32_OVERRIDE": "0",
-        "TROUPE_REFERENCE_DIR": str(PACK / "reference"),
-        "TROUPE_TEST_DEVICE": device,
     }
+
+
+def run_tests(device: str, torch: Path) -> None:
+    variables = {"TROUPE_REFERENCE_DIR": str(PACK / "reference"), "TROUPE_TEST_DEVICE": device}
     for test in sorted((PACK / "tests").iterdir()):
-        subprocess.run([test], env=os.environ | variables, check=True)
+        subprocess.run([test], env=linked_to(torch) | variables, check=True)
+
+
+def time_updates(device: str, torch: Path) -> None:
+    def milliseconds(*command: str | Path) -> float:
+        output = subprocess.check_output([*command, device, "1"], env=linked_to(torch))
+        return float(json.loads(output)["median_ms"])
+
+    for network in ("v", "p", "resnet18"):
+        ours = milliseconds(PACK / "bin/update_bench", network)
+        line = f"An update of {network}: {ours:.1f} ms"
+        # The project's own `.venv` has only libtorch.
+        if importlib.util.find_spec("torch"):
+            theirs = milliseconds(sys.executable, PACK / "update.py", network)
+            line += f"; in PyTorch {theirs:.1f} ms, which is {theirs / ours:.2f}× as long"
+        print(line, flush=True)
 
 
 def train(device: str, torch: Path, *settings: str) -> None:
@@ -56,12 +73,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", nargs="?", default="cuda:0", help="cuda:N, cpu or auto")
     device = parser.parse_args().device
+    if device == "auto":
+        device = "cuda:0" if Path("/dev/nvidiactl").exists() else "cpu"
     torch = torch_folder()
     try:
         run_tests(device, torch)
         for memory in ("gru", "lstm"):
             train(device, torch, f"network.memory={memory}", f"fleet.device={device}")
         train(device, torch, "fleet.device=cpu", "ppo.max_lag=0")
+        time_updates(device, torch)
     except subprocess.CalledProcessError as error:
         sys.exit(f"{error.cmd[0]} failed on {device}")
     print(f"All checks passed on {device}.")

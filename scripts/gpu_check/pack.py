@@ -32,11 +32,12 @@ def test_programs(cargo_flags: list[str]) -> dict[str, Path]:
 def main() -> None:
     programs = test_programs(sys.argv[1:])
     programs |= {f"bin/{name}": ROOT / "target/release" / name for name in BINARIES}
+    programs["bin/update_bench"] = ROOT / "target/release/examples/update_bench"
     shutil.rmtree(PACK, ignore_errors=True)
     shutil.copytree(ROOT / "reference", PACK / "reference")
     shutil.copy(HERE / "check.py", PACK / "run")
-    for name in ("recall.py", "recall.toml"):
-        shutil.copy(HERE / name, PACK)
+    for file in (HERE / "recall.py", HERE / "recall.toml", ROOT / "bench/peers/update.py"):
+        shutil.copy(file, PACK)
     for name, program in programs.items():
         (PACK / name).parent.mkdir(exist_ok=True)
         subprocess.run(["strip", "-o", PACK / name, program], check=True)
