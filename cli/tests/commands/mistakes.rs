@@ -21,7 +21,7 @@ fn a_mistake_is_named_and_the_corrected_command_then_runs() {
         ("--set network.start_from=nowhere", "`network.start_from`"),
         ("--set device=cuda:99", "`cuda:99`"),
         ("--set env.path=nowhere", "there is no folder"),
-        ("--set env.id=troupe:Pole", "the only built-in env"),
+        ("--set env.id=troupe:Pole", "the built-in envs are"),
         ("--python .", "is a folder"),
         ("--python no/such/python", "cannot run no/such/python"),
         (&format!("--listen {}", taken.local_addr().unwrap()), "Address already in use"),
