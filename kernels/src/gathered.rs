@@ -16,63 +16,49 @@ pub struct Offsets<'a> {
     pub columns: &'a [usize],
 }
 
-/// A matrix in strips of [`LANES`] columns.
-#[derive(Clone, Copy)]
-pub struct Strips<'a> {
-    pub values: &'a [f32],
-    pub strip_stride: usize,
-    pub row_stride: usize,
-}
+type Operand<'a> = (&'a [f32], Offsets<'a>);
 
 pub fn multiples(count: usize, stride: usize) -> Vec<usize> {
     (0..count).map(|n| n * stride).collect()
 }
 
-/// `sum += left · right`. Each of `places.columns` is the first of a strip, and elements of `sum` may
-/// be shared.
-pub fn add_product(sum: &mut [f32], places: Offsets, left: &[f32], picks: Offsets, right: Strips) {
-    add_product_at(Level::new(), sum, places, left, picks, right);
+/// `sum += left · right`. Each column of `sum` and of `right` is the first of a strip of [`LANES`], and
+/// elements of `sum` may be shared.
+pub fn add_product(sum: (&mut [f32], Offsets), left: Operand, right: Operand) {
+    add_product_at(Level::new(), sum, left, right);
 }
 
-fn add_product_at(
-    level: Level,
-    sum: &mut [f32],
-    places: Offsets,
-    left: &[f32],
-    picks: Offsets,
-    right: Strips,
-) {
+fn add_product_at(level: Level, sum: (&mut [f32], Offsets), left: Operand, right: Operand) {
     let last = |offsets: &[usize]| offsets.iter().copied().max().expect("no matrix is empty");
-    assert!(last(picks.rows) + last(picks.columns) < left.len());
-    assert_eq!(places.rows.len(), picks.rows.len());
+    assert!(last(left.1.rows) + last(left.1.columns) < left.0.len());
+    assert!(last(right.1.rows) + last(right.1.columns) + LANES <= right.0.len());
+    assert_eq!(
+        [sum.1.rows, left.1.columns, sum.1.columns].map(<[_]>::len),
+        [left.1.rows, right.1.rows, right.1.columns].map(<[_]>::len)
+    );
     // As many sums as the registers hold.
     match level.as_avx512() {
         Some(simd) => simd.vectorize(
             #[inline(always)]
-            || match places.columns.len() % 2 {
-                0 => in_tiles::<_, 8, 2>(simd, sum, places, left, picks, right),
-                _ => in_tiles::<_, 8, 1>(simd, sum, places, left, picks, right),
+            || match sum.1.columns.len() % 2 {
+                0 => in_tiles::<_, 8, 2>(simd, sum, left, right),
+                _ => in_tiles::<_, 8, 1>(simd, sum, left, right),
             },
         ),
-        None => {
-            dispatch!(level, simd => in_tiles::<_, 6, 1>(simd, sum, places, left, picks, right))
-        }
+        None => dispatch!(level, simd => in_tiles::<_, 6, 1>(simd, sum, left, right)),
     }
 }
 
 #[inline(always)]
 fn in_tiles<S: Simd, const ROWS: usize, const STRIPS: usize>(
     simd: S,
-    sum: &mut [f32],
-    places: Offsets,
-    left: &[f32],
-    picks: Offsets,
-    right: Strips,
+    (sum, places): (&mut [f32], Offsets),
+    (left, picks): Operand,
+    (right, strips): Operand,
 ) {
-    let Strips { values, strip_stride, row_stride } = right;
-    let span = (STRIPS - 1) * strip_stride + (picks.columns.len() - 1) * row_stride + LANES;
-    for (group, columns) in places.columns.as_chunks::<STRIPS>().0.iter().enumerate() {
-        let strips = &values[group * STRIPS * strip_stride..][..span];
+    let groups = places.columns.as_chunks::<STRIPS>().0.iter();
+    for (columns, firsts) in groups.zip(strips.columns.as_chunks::<STRIPS>().0) {
+        let firsts = firsts.map(|first| right[first..].as_ptr());
         for (sum_rows, left_rows) in places.rows.chunks(ROWS).zip(picks.rows.chunks(ROWS)) {
             // A short tile repeats its first row, and throws those results away.
             let mut starts = [left[left_rows[0]..].as_ptr(); ROWS];
@@ -80,14 +66,12 @@ fn in_tiles<S: Simd, const ROWS: usize, const STRIPS: usize>(
                 *start = left_rows.get(row).map_or(*start, |&offset| left[offset..].as_ptr());
             }
             let mut tile = [[f32x16::splat(simd, 0.0); STRIPS]; ROWS];
-            for (step, &column) in picks.columns.iter().enumerate() {
+            for (&column, &step) in picks.columns.iter().zip(strips.rows) {
                 let mut factors = [f32x16::splat(simd, 0.0); STRIPS];
-                for (strip, factor) in factors.iter_mut().enumerate() {
-                    let first = strip * strip_stride + step * row_stride;
-                    // SAFETY: `span` reaches the end of the last strip's last row.
-                    *factor = f32x16::from_slice(simd, unsafe {
-                        strips.get_unchecked(first..first + LANES)
-                    });
+                for (factor, first) in factors.iter_mut().zip(firsts) {
+                    // SAFETY: the caller has checked the end of the last strip's last row.
+                    let strip = unsafe { std::slice::from_raw_parts(first.add(step), LANES) };
+                    *factor = f32x16::from_slice(simd, strip);
                 }
                 for row in 0..ROWS {
                     // SAFETY: the caller has checked the greatest row and column together.
@@ -125,8 +109,9 @@ mod tests {
             let places = Offsets { rows: &multiples(rows, 3), columns: &multiples(strips, 20) };
             let picks = Offsets { rows: &multiples(rows, 4), columns: &[9, 0, 1, 20, 2] };
             let (mut sum, mut expected) = (numbers(140), numbers(140));
-            let in_strips = Strips { values: &right, strip_stride: LANES, row_stride: 4 * LANES };
-            add_product_at(level, &mut sum, places, &left, picks, in_strips);
+            let in_strips =
+                Offsets { rows: &multiples(5, 4 * LANES), columns: &multiples(strips, LANES) };
+            add_product_at(level, (&mut sum, places), (&left, picks), (&right, in_strips));
             for (row, step, column) in iproduct!(0..rows, 0..5, 0..strips * LANES) {
                 expected[places.rows[row] + places.columns[column / LANES] + column % LANES] +=
                     left[picks.rows[row] + picks.columns[step]] * right[step * 4 * LANES + column];

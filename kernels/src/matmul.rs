@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use rten_gemm::{BiasVector, GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix};
 use rten_tensor::Matrix;
 
-use crate::gathered::{LANES, Offsets, Strips, add_product, multiples};
+use crate::gathered::{LANES, Offsets, add_product, multiples};
 
 /// Rows of a sum that are made together. Their part of the left operand stays in the cache.
 const BAND: usize = 96;
@@ -57,8 +57,8 @@ pub fn sum_of_outer_products(output: &mut Vec<f32>, left: &[f32], right: &[f32],
     let (height, width) = (left.len() / rows, right.len() / rows);
     let (padded_width, strip_stride) = (width.next_multiple_of(LANES), rows * LANES);
     let (left, right) = (in_strips(left, height), in_strips(right, width));
-    let right = Strips { values: &right, strip_stride, row_stride: LANES };
     let (steps, columns) = (multiples(rows, LANES), multiples(padded_width / LANES, LANES));
+    let strips = Offsets { rows: &steps, columns: &multiples(columns.len(), strip_stride) };
     output.clear();
     output.resize(height * padded_width, 0.0);
     output.par_chunks_mut(BAND * padded_width).enumerate().for_each(|(band, sum)| {
@@ -66,7 +66,8 @@ pub fn sum_of_outer_products(output: &mut Vec<f32>, left: &[f32], right: &[f32],
         let start = |row: usize| row / LANES * strip_stride + row % LANES;
         let starts = Vec::from_iter((BAND * band..).take(count).map(start));
         let places = Offsets { rows: &multiples(count, padded_width), columns: &columns };
-        add_product(sum, places, &left, Offsets { rows: &starts, columns: &steps }, right);
+        let picks = Offsets { rows: &starts, columns: &steps };
+        add_product((sum, places), (&left, picks), (&right, strips));
     });
     if padded_width > width {
         *output = output.chunks(padded_width).flat_map(|row| &row[..width]).copied().collect();
