@@ -1,12 +1,14 @@
 //! Dividing a machine's cores between a learner and its actors.
 
-use troupe_common::config::FleetConfig;
+use troupe_common::config::{CnnKind, Config};
 use troupe_common::{MAX_ENVS_PER_ACTOR, even_split};
 
 /// One thread of inference keeps about this many Python processes busy.
 const CORES_PER_ACTOR: usize = 4;
 /// A minibatch of the usual size is too small to share among more.
 const MAX_LEARNER_THREADS: usize = 8;
+/// From this width on, the network costs far more than most envs.
+const MIN_HEAVY_HIDDEN: usize = 512;
 
 /// Respects the process's affinity and its cgroup's quota.
 pub fn available() -> usize {
@@ -30,11 +32,20 @@ pub struct ActorShare {
     pub envs: usize,
 }
 
-/// Hands out no more than `cores`, unless there are more processes than that, or the config asks.
-pub fn divide(cores: usize, fleet: &FleetConfig, learner_has_gpu: bool) -> Division {
-    let wanted = if learner_has_gpu { 1 } else { (cores / 2).min(MAX_LEARNER_THREADS) };
+/// Hands out no more than `cores`, unless there are more processes than that, the config asks, or a
+/// heavy network needs a share of an actor's core.
+pub fn divide(cores: usize, config: &Config) -> Division {
+    let Config { fleet, network, .. } = config;
+    let is_heavy = network.hidden >= MIN_HEAVY_HIDDEN
+        || !matches!(network.cnn, CnnKind::Auto | CnnKind::Small);
     let spare = cores.saturating_sub(fleet.actors.unwrap_or(1));
-    let learner = fleet.learner_threads.unwrap_or(wanted.min(spare).max(1));
+    let wanted = match (config.device.gpu_index(), is_heavy) {
+        (Some(_), _) => 1,
+        // Training on a step is at least three times the arithmetic of acting.
+        (None, true) => (3 * cores).div_ceil(4).min(spare + 1),
+        (None, false) => (cores / 2).min(spare),
+    };
+    let learner = fleet.learner_threads.unwrap_or(wanted.clamp(1, MAX_LEARNER_THREADS));
     let rest = cores.saturating_sub(learner).max(1);
     let fewest = fleet.envs.div_ceil(MAX_ENVS_PER_ACTOR);
     let actors = fleet.actors.unwrap_or(rest.div_ceil(CORES_PER_ACTOR).clamp(fewest, fleet.envs));
@@ -49,12 +60,24 @@ pub fn divide(cores: usize, fleet: &FleetConfig, learner_has_gpu: bool) -> Divis
 mod tests {
     use super::*;
 
+    fn config(settings: &str) -> Config {
+        Config::parse(&format!("env.id = 'Unused-v0'\n{settings}"), &[]).unwrap()
+    }
+
+    #[test]
+    fn a_heavy_network_gives_the_learner_three_quarters() {
+        for config in ["network.hidden = 512", "network.cnn = 'resnet18'"].map(config) {
+            assert_eq!([1, 2, 8, 64].map(|cores| divide(cores, &config).learner), [1, 2, 6, 8]);
+        }
+    }
+
     #[test]
     fn every_core_and_every_env_is_handed_out_once() {
-        for (cores, has_gpu) in (2..=128).flat_map(|cores| [(cores, false), (cores, true)]) {
+        for (cores, device) in (2..=128).flat_map(|cores| [(cores, "cpu"), (cores, "cuda:0")]) {
+            let mut config = config(&format!("device = '{device}'"));
             for actors in [None, Some(1), Some((cores - 1).min(64))] {
-                let division =
-                    divide(cores, &FleetConfig { actors, ..Default::default() }, has_gpu);
+                config.fleet.actors = actors;
+                let division = divide(cores, &config);
                 assert_eq!(
                     division.learner
                         + division.actors.iter().map(|share| share.cores).sum::<usize>(),
@@ -67,8 +90,7 @@ mod tests {
 
     #[test]
     fn too_few_cores_give_each_process_one() {
-        let division =
-            divide(1, &FleetConfig { actors: Some(2), envs: 5, ..Default::default() }, false);
+        let division = divide(1, &config("fleet = { actors = 2, envs = 5 }"));
         let actors = [3, 2].map(|envs| ActorShare { cores: 1, envs }).into();
         assert_eq!(division, Division { learner: 1, actors });
     }

@@ -66,7 +66,7 @@ pub fn train(args: &Train) -> Result<ExitCode> {
     }
     engine::library_path()?;
     let cores = args.cores.unwrap_or_else(cores::available);
-    let division = cores::divide(cores, &config.fleet, config.device.gpu_index().is_some());
+    let division = cores::divide(cores, &config);
     let signalled = Arc::new(AtomicBool::new(false));
     let stop_signal = StopSignal::install(&signalled)?;
     process::end_with_launcher(args.launcher)?;
