@@ -8,6 +8,7 @@ use std::ops::Range;
 use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
+use crate::add;
 use crate::gathered::{LANES, Offsets, add_product, multiples};
 
 /// Output pixels in a chunk of images, unless one image has more.
@@ -188,8 +189,4 @@ impl Plan {
             (region, &region.windows[..pixels], &region.results[..pixels])
         })
     }
-}
-
-fn add(sum: &mut [f32], term: &[f32]) {
-    sum.iter_mut().zip(term).for_each(|(sum, term)| *sum += term);
 }

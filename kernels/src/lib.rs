@@ -9,3 +9,12 @@ pub mod group_norm;
 pub mod matmul;
 
 pub use gathered::LANES;
+
+#[inline]
+#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
+pub fn add(sum: &mut [f32], term: &[f32]) {
+    assert_eq!(sum.len(), term.len());
+    for (sum, term) in sum.iter_mut().zip(term) {
+        *sum += term;
+    }
+}

@@ -6,8 +6,10 @@ use rten_tensor::Matrix;
 
 use crate::gathered::{LANES, Offsets, add_product, multiples};
 
-/// Rows of a sum that are made together. Their part of the left operand stays in the cache.
+/// Rows of a sum that are made together, and terms that are added at a time. That much of the left
+/// operand stays in the cache.
 const BAND: usize = 96;
+const TERMS: usize = 1024;
 
 thread_local! {
     static GEMM: GemmExecutor = GemmExecutor::new();
@@ -58,7 +60,7 @@ pub fn sum_of_outer_products(output: &mut Vec<f32>, left: &[f32], right: &[f32],
     let (padded_width, strip_stride) = (width.next_multiple_of(LANES), rows * LANES);
     let (left, right) = (in_strips(left, height), in_strips(right, width));
     let (steps, columns) = (multiples(rows, LANES), multiples(padded_width / LANES, LANES));
-    let strips = Offsets { rows: &steps, columns: &multiples(columns.len(), strip_stride) };
+    let strips = multiples(columns.len(), strip_stride);
     output.clear();
     output.resize(height * padded_width, 0.0);
     output.par_chunks_mut(BAND * padded_width).enumerate().for_each(|(band, sum)| {
@@ -66,8 +68,13 @@ pub fn sum_of_outer_products(output: &mut Vec<f32>, left: &[f32], right: &[f32],
         let start = |row: usize| row / LANES * strip_stride + row % LANES;
         let starts = Vec::from_iter((BAND * band..).take(count).map(start));
         let places = Offsets { rows: &multiples(count, padded_width), columns: &columns };
-        let picks = Offsets { rows: &starts, columns: &steps };
-        add_product((sum, places), (&left, picks), (&right, strips));
+        for steps in steps.chunks(TERMS) {
+            add_product(
+                (sum, places),
+                (&left, Offsets { rows: &starts, columns: steps }),
+                (&right, Offsets { rows: steps, columns: &strips }),
+            );
+        }
     });
     if padded_width > width {
         *output = output.chunks(padded_width).flat_map(|row| &row[..width]).copied().collect();

@@ -1,6 +1,6 @@
 //! Which leaves are pictures, and how they are read.
 
-use tch::Tensor;
+use tch::{Kind, Tensor};
 use troupe_common::space::{DType, Leaf};
 
 use crate::host::as_float;
@@ -62,7 +62,9 @@ impl Image {
             }
         };
         let (low, high) = self.bounds;
-        let mut pixels = as_float(&frames) - low;
+        // Bytes are copied once, by their conversion.
+        let is_copy = low == 0.0 && leaf.kind() == Kind::Uint8;
+        let mut pixels = if is_copy { as_float(&frames) } else { as_float(&frames) - low };
         pixels /= high - low;
         pixels
     }

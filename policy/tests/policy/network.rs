@@ -163,6 +163,7 @@ fn the_kernels_give_libtorchs_results_and_gradients() {
         (Small, [41, 50, 3], 3),
         (Impala, [9, 14, 3], 7),
         (Resnet18, [70, 130, 1], 3),
+        (Resnet18, [32, 32, 1], 70),
         (Resnet50, [64, 64, 4], 2),
     ];
     for (cnn, shape, rows) in cases {

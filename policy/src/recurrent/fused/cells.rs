@@ -116,14 +116,6 @@ pub fn lstm_backward(
     }
 }
 
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
-pub fn add(sum: &mut [f32], term: &[f32]) {
-    assert_eq!(sum.len(), term.len());
-    for (sum, term) in sum.iter_mut().zip(term) {
-        *sum += term;
-    }
-}
-
 /// Each env's row, cut into N blocks of `hidden` values.
 #[inline(always)]
 fn rows<const N: usize>(

@@ -25,7 +25,7 @@ impl ForwardWeights {
     ) -> Self {
         let mut input_bias = bias_ih.to_vec();
         if shape.cell == Cell::Lstm {
-            cells::add(&mut input_bias, bias_hh);
+            troupe_kernels::add(&mut input_bias, bias_hh);
         }
         Self {
             from_input: Packed::transposed(weight_ih, shape.layer_inputs(layer)),
@@ -144,7 +144,7 @@ impl Layer {
             let gates = step(&mut self.gates, t, envs * gate_width);
             let extra = step(&mut self.extra, t, envs * extra_width);
             let [d_h, d_c] = &mut self.carried;
-            cells::add(d_h, step(gradient, t, envs * hidden));
+            troupe_kernels::add(d_h, step(gradient, t, envs * hidden));
             match cell {
                 Cell::Gru => {
                     let h_before = step(&mut self.before[0], t, envs * hidden);
@@ -197,5 +197,5 @@ fn clear_where_reset(rows: &mut [f32], mask: &[bool], width: usize) {
 fn sum_rows(sum: &mut Vec<f32>, rows: &[f32], width: usize) {
     sum.clear();
     sum.resize(width, 0.0);
-    rows.chunks_exact(width).for_each(|row| cells::add(sum, row));
+    rows.chunks_exact(width).for_each(|row| troupe_kernels::add(sum, row));
 }

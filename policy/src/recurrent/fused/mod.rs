@@ -109,11 +109,11 @@ impl Backward<'_> {
             slab.write_state(floats_mut(&mut d_state));
             let tensors = weights.as_flattened().iter().zip(slab.weight_gradients());
             for (weight, gradient) in tensors.filter(|(weight, _)| weight.requires_grad()) {
-                cells::add(floats_mut(&mut weight.grad()), gradient);
+                troupe_kernels::add(floats_mut(&mut weight.grad()), gradient);
             }
         }
 
-        // tch has no custom autograd functions, but the gradient of x · g by x is g.
+        // A node of the graph could not borrow the slabs. The gradient of x · g by x is g.
         [(input, d_input), (state, d_state)]
             .iter()
             .filter(|(source, _)| source.requires_grad())
