@@ -87,16 +87,16 @@ fn main() -> Result<()> {
                 let pairs = ours.iter().zip(caster.render(pose, side));
                 agreeing += pairs.filter(|(a, b)| (*a - b).abs() <= 1e-3).count();
             }
-            let mut rates = [[0.0; ROUNDS]; 2];
-            for round in 0..ROUNDS {
-                rates[0][round] = frames_per_second(&poses, |pose| {
+            let (mut ours, mut theirs) = ([0.0; ROUNDS], [0.0; ROUNDS]);
+            for (ours, theirs) in ours.iter_mut().zip(&mut theirs) {
+                *ours = frames_per_second(&poses, |pose| {
                     black_box(camera.render(&model, pose.start_position, pose.start_rotation));
                 });
-                rates[1][round] =
+                *theirs =
                     frames_per_second(&poses, |pose| drop(black_box(caster.render(pose, side))));
             }
-            let [ours, theirs] =
-                rates.map(|mut all| *all.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
+            let [ours, theirs] = [ours, theirs]
+                .map(|mut all| *all.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
             let share = 100.0 * agreeing as f64 / (poses.len() * side * side) as f64;
             let (triangles, ratio) = (mesh.len(), ours / theirs);
             println!(

@@ -40,17 +40,19 @@ pub struct Numbers<'a> {
     stride: usize,
     /// Of one component, in bytes.
     size: usize,
-    decode: fn(&[u8]) -> f64,
+    decode: Decode,
     /// The integer that stands for 1, if they are normalised.
     unit: Option<f64>,
 }
+
+type Decode = fn(&[u8]) -> f64;
 
 impl Accessor {
     /// `kind` is `SCALAR` or `VEC3`.
     pub fn open<'a>(&self, kind: &str, views: &[View], data: &'a [u8]) -> Result<Numbers<'a>> {
         ensure!(self.sparse.is_none(), "it is sparse, which is not supported");
         ensure!(self.r#type == kind, "it is a {:?}, and not a {kind}", self.r#type);
-        let (size, unit, decode): (usize, f64, fn(&[u8]) -> f64) = match self.component_type {
+        let (size, unit, decode): (usize, f64, Decode) = match self.component_type {
             INT8 => (1, 127.0, |bytes| read::<i8>(bytes).into()),
             UINT8 => (1, 255.0, |bytes| read::<u8>(bytes).into()),
             INT16 => (2, 32_767.0, |bytes| read::<i16>(bytes).into()),
