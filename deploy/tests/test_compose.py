@@ -50,9 +50,25 @@ class Cluster:
                 "BASE_IMAGE": f"{STAND_INS}:debian",
                 "RUST_IMAGE": f"{STAND_INS}:rust",
             }
+        if os.environ.get("TROUPE_TEST_REUSE_BINARIES"):
+            self.reuse_binaries()
         (folder / "data set").mkdir()
         (folder / "data set/scenes.txt").write_text("\n".join(SCENES))
         shutil.copy(HERE / "hall.py", self.deploy / "task")
+
+    def reuse_binaries(self):
+        """Puts this checkout's binaries in the place of the image's own compilation."""
+        (built := self.deploy.parent / "cli/built/bin").mkdir(parents=True)
+        for name in ("troupe", "troupe-actor", "troupe-engine", "troupe-learner"):
+            run("strip", "-o", built / name, BINARIES / name)
+        file, compilation = (
+            self.deploy / "Dockerfile",
+            "cargo install --locked --path /source/cli --root",
+        )
+        text = file.read_text()
+        assert compilation in text
+        text = text.replace(compilation, "mv /source/cli/built")
+        file.write_text(text.replace("EXPOSE", "ENV TROUPE_TORCH=/opt/libtorch/torch\nEXPOSE"))
 
     def up(self, *words):
         run(self.deploy / "up", *words, env=self.variables)
