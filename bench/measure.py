@@ -7,9 +7,13 @@ import signal
 import subprocess
 import tempfile
 import time
+import timeit
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
+
+import numpy as np
 
 from install import python_of
 from workloads import EVALUATION_ENVS, UPDATES, Shape, Training
@@ -22,6 +26,12 @@ RECURRENT_BINARY = ROOT / "target/release/examples/recurrent_bench"
 UPDATE_BINARY = ROOT / "target/release/examples/update_bench"
 # As Troupe's commands set them: see cli/src/engine.rs.
 ENGINE_VARIABLES = {"GOMP_SPINCOUNT": "3000"}
+# Troupe has glibc keep freed memory (policy/src/runtime.rs), so peers get the same when timed.
+ALLOCATOR_VARIABLES = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_TOP_PAD_": str(64 << 20),
+}
 # Under `peers`. None has its peer's own name, which it would shadow if run as a script.
 PEER_MODULES = {
     "pufferlib": "puffer",
@@ -60,8 +70,12 @@ def steps_per_second(contender: str, workload: Training, seconds: int, python: s
         return steady_rate(metrics.read_text().splitlines() if metrics.exists() else [])
 
 
-def evaluated_per_second(contender: str, workload: Training, episodes: int, python: str) -> float:
-    """Troupe's time is its whole command's, while the peer's leaves out its start."""
+def played_per_second(
+    contender: str, command: str, workload: Training, episodes: int, python: str
+) -> float:
+    """`command` is `eval` or `collect`, and Troupe's time is the whole of it. The peer's leaves out
+    its start, and it stores nothing.
+    """
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
         if contender != TROUPE:
             arguments = [workload.name, str(episodes)]
@@ -74,11 +88,20 @@ def evaluated_per_second(contender: str, workload: Training, episodes: int, pyth
             {},
         )
         flags = [f"--episodes={episodes}", f"--envs={EVALUATION_ENVS}", f"--python={python}"]
+        flags.append("--json" if command == "eval" else f"--out={folder}/collected")
         started = time.perf_counter()
-        report = json.loads(
-            run([str(TROUPE_BINARY), "eval", folder, "--json", *flags], 0, ROOT, {})
-        )
-        return float(report["episode_length"]["mean"]) * episodes / (time.perf_counter() - started)
+        output = run([str(TROUPE_BINARY), command, folder, *flags], 0, ROOT, {})
+        seconds = time.perf_counter() - started
+        if command == "collect":
+            return len(np.load(f"{folder}/collected/reward.npy")) / seconds
+        return float(json.loads(output)["episode_length"]["mean"]) * episodes / seconds
+
+
+def peak_flops() -> float:
+    """Of large float32 matrix products, on all cores."""
+    side = 2048
+    matrix = np.ones((side, side), np.float32)
+    return 2 * side**3 / median(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=15))
 
 
 def recurrent_ms(contender: str, cell: str, shape: Shape, threads: int) -> float:
@@ -136,7 +159,7 @@ def run_peer(
     peer: str, arguments: list[str], seconds: float, folder: Path, module: str = ""
 ) -> str:
     command, folder, variables = peer_command(peer, arguments, folder, module)
-    return run(command, seconds, folder, variables)
+    return run(command, seconds, folder, variables | ALLOCATOR_VARIABLES)
 
 
 def start(

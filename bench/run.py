@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from workloads import (
     CELLS,
     EVALUATIONS,
     FLEETS,
+    FLOPS,
     HEADLINES,
     SHAPES,
     SIZES,
@@ -38,6 +40,8 @@ CONTENDERS = {
     "l": (TROUPE, "pufferlib", "sample-factory", "sb3-contrib"),
     "s": (TROUPE, "sample-factory", "sb3-contrib"),
 }
+TARGETS = ("r", "v", "v-batched", "p", "u", "l", "s")
+BINARIES = {"r": measure.RECURRENT_BINARY, "u": measure.UPDATE_BINARY}
 SPRINT = f"S, seconds, median of {SPRINT_SEEDS} seeds"
 NAMES = (TROUPE, *measure.PEER_MODULES)
 
@@ -58,10 +62,11 @@ def main() -> None:
     prepare(chosen)
 
     print(f"{report.machine()}. Medians of {arguments.repeats} interleaved runs.")
+    has_failed = False
     for heading, plan, higher_is_faster in (
         ("R, ms: cell (T, N, size, layers), threads", plan_recurrent(chosen), False),
         (f"Trained steps/s, {arguments.seconds} s", plan_training(chosen, arguments), True),
-        ("E, evaluated steps/s", plan_evaluation(chosen, arguments.python), True),
+        ("E, played steps/s", plan_evaluation(chosen, arguments.python), True),
         ("U, ms: network, threads", plan_update(chosen), False),
         ("L, on V", plan_launch(chosen, arguments.python), False),
         (SPRINT, plan_sprint(chosen, arguments.python), False),
@@ -70,6 +75,21 @@ def main() -> None:
             results = execute(plan, SPRINT_SEEDS if heading == SPRINT else arguments.repeats)
             table = report.table(heading, results, higher_is_faster=higher_is_faster)
             print(f"\n{table}", flush=True)
+            print_share_of_limit(results)
+            has_failed |= any(report.has_failed(row) for row in results.values())
+    sys.exit(has_failed)
+
+
+def print_share_of_limit(results: report.Results) -> None:
+    reached = {
+        workload.title: report.median(runs) * flops
+        for workload, flops in FLOPS.items()
+        if (runs := results.get(workload.title, {}).get(TROUPE))
+    }
+    if reached:
+        peak = measure.peak_flops()
+        shares = "; ".join(f"{flops / peak:.0%} on {title}" for title, flops in reached.items())
+        print(f"\nLarge matrix products run at {peak / 1e9:.0f} GFLOP/s. Troupe reaches {shares}.")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -77,8 +97,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "workloads",
         nargs="*",
-        default=["r", "v"],
-        help=f"of {', '.join(CONTENDERS)} (default: r v)",
+        default=TARGETS,
+        help=f"of {', '.join(CONTENDERS)} (default: {' '.join(TARGETS)})",
     )
     parser.add_argument("--repeats", type=int, default=3, help="runs of each (default: 3)")
     parser.add_argument(
@@ -111,7 +131,7 @@ def parse_arguments() -> argparse.Namespace:
 def prepare(chosen: dict[str, list[str]]) -> None:
     """Installs everything first, so that no install competes with a timed run."""
     for workload, names in chosen.items():
-        binary = measure.RECURRENT_BINARY if workload == "r" else measure.TROUPE_BINARY
+        binary = BINARIES.get(workload, measure.TROUPE_BINARY)
         if TROUPE in names and not binary.exists():
             sys.exit(f"{binary} is missing: run `make build`")
     for peer in sorted({name for names in chosen.values() for name in names} - {TROUPE}):
@@ -157,10 +177,11 @@ def can_run(contender: str, workload: Training) -> bool:
 
 def plan_evaluation(chosen: dict[str, list[str]], python: str) -> Plan:
     return {
-        f"{workload.title}, {episodes:,} episodes": {
-            name: partial(measure.evaluated_per_second, name, workload, episodes, python)
+        f"{command}, {workload.name.upper()}, {episodes:,} episodes": {
+            name: partial(measure.played_per_second, name, command, workload, episodes, python)
             for name in chosen["e"]
         }
+        for command in ("eval", "collect")
         for workload, episodes in EVALUATIONS.items()
         if "e" in chosen
     }
@@ -204,7 +225,11 @@ def execute(plan: Plan, repeats: int) -> report.Results:
     for repeat, (label, row) in itertools.product(range(repeats), plan.items()):
         for name, measure_once in row.items():
             print(f"[{repeat + 1}/{repeats}] {label}: {name} ", end="", file=sys.stderr, flush=True)
-            value = measure_once()
+            try:
+                value = measure_once()
+            except MeasurementError as error:
+                print(f"failed: {error}", file=sys.stderr)
+                value = math.nan
             print(report.number(value), file=sys.stderr)
             results[label][name].append(value)
     return results
@@ -213,8 +238,5 @@ def execute(plan: Plan, repeats: int) -> report.Results:
 if __name__ == "__main__":
     try:
         main()
-    except MeasurementError as error:
-        # No table without it: the ratio would flatter Troupe if the fastest peer dropped out.
-        sys.exit(f"failed: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -28,7 +28,8 @@ class Training:
     is_continuous: bool = False
     rollout: int = 32
     epochs: int = 1
-    actors: int | None = None
+    # For Troupe alone.
+    settings: tuple[str, ...] = ()
 
     @property
     def batch(self) -> int:
@@ -66,8 +67,9 @@ class Training:
             "ppo.epochs": self.epochs,
             "ppo.learning_rate": 3e-4,
             "fleet.envs": self.envs,
-        } | ({"fleet.actors": self.actors} if self.actors else {})
-        return ["bench/v.toml", *(f"--set={key}={value}" for key, value in settings.items())]
+        }
+        assignments = [*(f"{key}={value}" for key, value in settings.items()), *self.settings]
+        return ["bench/v.toml", *(f"--set={assignment}" for assignment in assignments)]
 
 
 class Shape(NamedTuple):
@@ -83,6 +85,8 @@ V = Training("v", "V, Gymnasium env", "cartpole", envs=64, minibatch=1024, width
 V_BATCHED = replace(V, name="v-batched", title="V, NumPy-batched env", env="BatchedCartPole")
 P = Training("p", "P", "Frames", 32, 512, 512, inputs=64 * 4 * 4, outputs=4, channels=1)
 HEADLINES = (V, V_BATCHED, P)
+# Of acting and training, for each step.
+FLOPS = {V: 1.05e6, V_BATCHED: 1.05e6, P: 37.9e6}
 
 
 def _vary(base: Training, title: str, **changes: Any) -> Training:
@@ -106,8 +110,20 @@ SIZES = (
         P, "256×256 RGB", env="LargeFrames", envs=8, minibatch=128, inputs=64 * 28 * 28, channels=3
     ),
 )
-# No peer has actors.
-FLEETS = tuple(_vary(V, f"{actors} actor(s)", actors=actors) for actors in (1, 4, 16, 64))
+# Troupe alone: its default processes, threads and checkpoints, beside other choices.
+_CHOICES = {
+    V: (
+        *(f"fleet.actors={count}" for count in (2, 16, 64)),
+        "fleet.workers=2",
+        "fleet.learner_threads=2",
+    ),
+    P: ("fleet.actors=2", "fleet.learner_threads=1", "output.checkpoint_seconds=1"),
+}
+FLEETS = tuple(
+    _vary(base, f"{base.name.upper()}, {' '.join(settings) or 'defaults'}", settings=settings)
+    for base, choices in _CHOICES.items()
+    for settings in ((), *((choice,) for choice in choices))
+)
 TRAININGS = {training.name: training for training in (*HEADLINES, *SIZES, *FLEETS)}
 
 # Workload E: an untrained policy of V or of P plays this many episodes.

@@ -41,7 +41,7 @@ def make_env(workload: Training) -> Any:
     if workload.is_batched:
         return NativeCartPole(workload.envs)
     factory = partial(emulate, getattr(envs, workload.env))
-    if workload.is_heavy:
+    if workload.is_heavy or workload.envs == 1:
         return vector.make(factory, backend=vector.Serial, num_envs=workload.envs)
     return vector.make(
         factory, backend=vector.Multiprocessing, num_envs=workload.envs, num_workers=1
@@ -56,8 +56,9 @@ def make_policy(workload: Training, env: Any) -> Any:
         )
     else:
         policy = models.Default(env, hidden_size=width)
-        # In place of GELU, which costs more.
-        policy.encoder[1] = nn.ReLU()
+        # In place of GELU, which costs more. A Dict arrives flat, and need not be split again.
+        policy.encoder = nn.Sequential(nn.Linear(workload.inputs, width), nn.ReLU())
+        policy.is_dict_obs = False
     return models.LSTMWrapper(env, policy, input_size=width, hidden_size=width)
 
 

@@ -76,10 +76,10 @@ class Agent(nn.Module):
             return torch.from_numpy(array).to(state.device, non_blocking=True)
 
         first = state[:, on_device(env)] * on_device(~opens[start, env])[:, None]
-        features = self.encoder(observations)[on_device(rows)]
+        features = self.encoder(observations).index_select(0, on_device(rows))
         packed = PackedSequence(features, torch.from_numpy(np.bincount(step)))
         outputs = self.lstm(packed, (first[:1], first[1:]))[0].data
-        return self.heads(outputs[on_device(np.argsort(rows))])
+        return self.heads(outputs.index_select(0, on_device(np.argsort(rows))))
 
 
 def make_update(

@@ -52,6 +52,8 @@ def time_updates(device: str, torch: Path) -> None:
         if importlib.util.find_spec("torch"):
             theirs = milliseconds(sys.executable, PACK / "update.py", network)
             line += f"; in PyTorch {theirs:.1f} ms, which is {theirs / ours:.2f}× as long"
+        else:
+            line += "; this Python has no PyTorch to compare with"
         print(line, flush=True)
 
 

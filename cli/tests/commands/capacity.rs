@@ -121,7 +121,7 @@ async fn a_learner_pushes_weights_to_a_growing_fleet() {
             tasks.spawn(watch(Synthetic::join(address, 1).await.unwrap(), arrivals.clone()));
         }
         let (mut times, mut bytes, mut started) = (Vec::new(), 0, Instant::now());
-        for _ in 0..7 {
+        for _ in 0..6 {
             for _ in 0..actors {
                 bytes = arrived.recv().await.unwrap();
             }
@@ -130,6 +130,8 @@ async fn a_learner_pushes_weights_to_a_growing_fleet() {
             driver.push(request).await.unwrap();
             request = driver.next_rollout().await.unwrap();
         }
+        // The first came on joining, and was no push.
+        times.remove(0);
         times.sort_by(f64::total_cmp);
         let (seconds, megabytes) = (times[times.len() / 2], bytes as f64 / 1e6);
         println!(
