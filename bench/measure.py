@@ -62,8 +62,9 @@ def steps_per_second(contender: str, workload: Training, seconds: int, python: s
         if contender == TROUPE:
             metrics = folder / "run/metrics.jsonl"
             arguments = ["train", *workload.troupe_arguments(), f"--run-dir={metrics.parent}"]
-            arguments += [f"--set=seconds={seconds}", f"--python={python}"]
-            run([str(TROUPE_BINARY), *arguments], seconds, ROOT, {})
+            budget = seconds + workload.start_seconds
+            arguments += [f"--set=seconds={budget}", f"--python={python}"]
+            run([str(TROUPE_BINARY), *arguments], budget, ROOT, {})
         else:
             metrics = folder / "metrics.jsonl"
             run_peer(contender, [workload.name, "--seconds", str(seconds)], seconds, folder)

@@ -30,6 +30,8 @@ class Training:
     epochs: int = 1
     # For Troupe alone.
     settings: tuple[str, ...] = ()
+    # Its budget counts its start, which a peer's does not.
+    start_seconds: int = 0
 
     @property
     def batch(self) -> int:
@@ -107,22 +109,28 @@ SIZES = (
     _vary(V, "A Dict of 50 leaves", env="ManyLeaves", inputs=100),
     _vary(V, "Continuous actions", env="pendulum", inputs=3, outputs=1, is_continuous=True),
     _vary(
-        P, "256×256 RGB", env="LargeFrames", envs=8, minibatch=128, inputs=64 * 28 * 28, channels=3
+        P,
+        "256×256 RGB",
+        env="LargeFrames",
+        envs=8,
+        minibatch=128,
+        inputs=64 * 28 * 28,
+        channels=3,
+        start_seconds=15,
     ),
 )
 # Troupe alone: its default processes, threads and checkpoints, beside other choices.
 _CHOICES = {
-    V: (
-        *(f"fleet.actors={count}" for count in (2, 16, 64)),
-        "fleet.workers=2",
-        "fleet.learner_threads=2",
-    ),
+    V: ("fleet.actors=2", "fleet.workers=2", "fleet.learner_threads=2"),
     P: ("fleet.actors=2", "fleet.learner_threads=1", "output.checkpoint_seconds=1"),
 }
 FLEETS = tuple(
     _vary(base, f"{base.name.upper()}, {' '.join(settings) or 'defaults'}", settings=settings)
     for base, choices in _CHOICES.items()
     for settings in ((), *((choice,) for choice in choices))
+) + tuple(
+    _vary(V, f"V, {count} actors", settings=(f"fleet.actors={count}",), start_seconds=count // 2)
+    for count in (16, 64)
 )
 TRAININGS = {training.name: training for training in (*HEADLINES, *SIZES, *FLEETS)}
 

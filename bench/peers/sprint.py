@@ -13,7 +13,7 @@ import gymnasium
 import torch
 
 import envs
-from workloads import SPRINT_RETURN
+from workloads import SPRINT_RETURN, V
 
 RETURNS: deque[float] = deque(maxlen=100)
 
@@ -53,14 +53,20 @@ def sb3(seed: int) -> None:
     ).learn(10**12)
 
 
+def make_agents(*_: object) -> Any:
+    """Not a closure, as Sample Factory pickles it."""
+    from peers.samplefactory import Agents
+
+    return Agents(gymnasium.vector.SyncVectorEnv([Scored] * V.envs))
+
+
 def sample_factory(seed: int) -> None:
     from sample_factory.envs.env_utils import register_env
     from sample_factory.train import run_rl
 
-    from peers.samplefactory import Agents, make_config
-    from workloads import V
+    from peers.samplefactory import make_config
 
-    register_env(V.name, lambda *_: Agents(gymnasium.vector.SyncVectorEnv([Scored] * V.envs)))
+    register_env(V.name, make_agents)
     config = make_config(V)
     vars(config).update(
         seed=seed,
