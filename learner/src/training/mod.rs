@@ -3,6 +3,7 @@
 mod adam;
 mod appraisal;
 pub mod batch;
+mod descent;
 pub mod loss;
 mod moments;
 mod prepared;
@@ -11,4 +12,6 @@ mod saving;
 pub mod schedule;
 mod trainer;
 
+pub use adam::Adam;
+pub use batch::Batch;
 pub use trainer::{Report, Trainer};

@@ -1,5 +1,6 @@
 //! `TROUPE_TEST_DEVICE` chooses where these run.
 
+mod adam;
 mod reference;
 mod steadiness;
 mod updates;
