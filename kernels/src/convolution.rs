@@ -8,8 +8,8 @@ use std::ops::Range;
 use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
-use crate::add;
-use crate::gathered::{LANES, Offsets, add_product, multiples};
+use crate::gathered::{Offsets, add_product, multiples};
+use crate::{LANES, add};
 
 /// Output pixels in a chunk of images, unless one image has more.
 const CHUNK_PIXELS: usize = 512;

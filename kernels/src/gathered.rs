@@ -4,10 +4,9 @@
 #![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, f32x16};
+use fearless_simd::{Level, f32x16};
 
-/// Columns that must lie side by side, in a result and in a right-hand side.
-pub const LANES: usize = 16;
+use crate::tile::{LANES, Tiled, run_at, tile};
 
 /// A matrix whose element (i, j) is at `rows[i] + columns[j]`.
 #[derive(Clone, Copy)]
@@ -36,56 +35,45 @@ fn add_product_at(level: Level, sum: (&mut [f32], Offsets), left: Operand, right
         [sum.1.rows, left.1.columns, sum.1.columns].map(<[_]>::len),
         [left.1.rows, right.1.rows, right.1.columns].map(<[_]>::len)
     );
-    // As many sums as the registers hold.
-    match level.as_avx512() {
-        Some(simd) => simd.vectorize(
-            #[inline(always)]
-            || match sum.1.columns.len() % 2 {
-                0 => in_tiles::<_, 8, 2>(simd, sum, left, right),
-                _ => in_tiles::<_, 8, 1>(simd, sum, left, right),
-            },
-        ),
-        None => dispatch!(level, simd => in_tiles::<_, 6, 1>(simd, sum, left, right)),
-    }
+    run_at(level, Product { sum, left, right });
 }
 
-#[inline(always)]
-fn in_tiles<S: Simd, const ROWS: usize, const STRIPS: usize>(
-    simd: S,
-    (sum, places): (&mut [f32], Offsets),
-    (left, picks): Operand,
-    (right, strips): Operand,
-) {
-    let groups = places.columns.as_chunks::<STRIPS>().0.iter();
-    for (columns, firsts) in groups.zip(strips.columns.as_chunks::<STRIPS>().0) {
-        let firsts = firsts.map(|first| right[first..].as_ptr());
-        for (sum_rows, left_rows) in places.rows.chunks(ROWS).zip(picks.rows.chunks(ROWS)) {
-            // A short tile repeats its first row, and throws those results away.
-            let mut starts = [left[left_rows[0]..].as_ptr(); ROWS];
-            for (row, start) in starts.iter_mut().enumerate() {
-                *start = left_rows.get(row).map_or(*start, |&offset| left[offset..].as_ptr());
-            }
-            let mut tile = [[f32x16::splat(simd, 0.0); STRIPS]; ROWS];
-            for (&column, &step) in picks.columns.iter().zip(strips.rows) {
-                let mut factors = [f32x16::splat(simd, 0.0); STRIPS];
-                for (factor, first) in factors.iter_mut().zip(firsts) {
-                    // SAFETY: the caller has checked the end of the last strip's last row.
-                    let strip = unsafe { std::slice::from_raw_parts(first.add(step), LANES) };
-                    *factor = f32x16::from_slice(simd, strip);
+struct Product<'a> {
+    sum: (&'a mut [f32], Offsets<'a>),
+    left: Operand<'a>,
+    right: Operand<'a>,
+}
+
+impl Tiled for Product<'_> {
+    fn is_wide(&self) -> bool {
+        self.sum.1.columns.len().is_multiple_of(2)
+    }
+
+    fn rows(&self) -> usize {
+        self.sum.1.rows.len()
+    }
+
+    #[inline(always)]
+    fn run<S: Simd, const ROWS: usize, const STRIPS: usize>(self, simd: S) {
+        let Self { sum: (sum, places), left: (left, picks), right: (right, strips) } = self;
+        let groups = places.columns.as_chunks::<STRIPS>().0.iter();
+        for (columns, firsts) in groups.zip(strips.columns.as_chunks::<STRIPS>().0) {
+            let firsts = firsts.map(|first| right[first..].as_ptr());
+            for (sum_rows, left_rows) in places.rows.chunks(ROWS).zip(picks.rows.chunks(ROWS)) {
+                // A short tile repeats its first row, and throws those results away.
+                let mut starts = [left[left_rows[0]..].as_ptr(); ROWS];
+                for (row, start) in starts.iter_mut().enumerate() {
+                    *start = left_rows.get(row).map_or(*start, |&offset| left[offset..].as_ptr());
                 }
-                for row in 0..ROWS {
-                    // SAFETY: the caller has checked the greatest row and column together.
-                    let number = f32x16::splat(simd, unsafe { *starts[row].add(column) });
-                    for strip in 0..STRIPS {
-                        tile[row][strip] = number.mul_add(factors[strip], tile[row][strip]);
+                let terms = picks.columns.iter().copied().zip(strips.rows.iter().copied());
+                // SAFETY: `add_product_at` has checked the greatest row and column of each side.
+                let tile = unsafe { tile(simd, starts, firsts, terms) };
+                for (row, results) in tile.into_iter().enumerate() {
+                    let Some(start) = sum_rows.get(row) else { break };
+                    for (column, result) in columns.iter().zip(results) {
+                        let target = &mut sum[start + column..][..LANES];
+                        (f32x16::from_slice(simd, target) + result).store_slice(target);
                     }
-                }
-            }
-            for (row, results) in tile.into_iter().enumerate() {
-                let Some(start) = sum_rows.get(row) else { break };
-                for (column, result) in columns.iter().zip(results) {
-                    let target = &mut sum[start + column..][..LANES];
-                    (f32x16::from_slice(simd, target) + result).store_slice(target);
                 }
             }
         }
@@ -102,9 +90,7 @@ mod tests {
     fn every_instruction_set_gives_the_plain_sum() {
         let numbers = |count: usize| Vec::from_iter((0..count).map(|n| (n * 7 % 11) as f32 - 5.0));
         let (left, right) = (numbers(100), numbers(5 * 4 * LANES));
-        let levels =
-            [Some(Level::new()), Level::new().as_avx2().map(Level::Avx2), Some(Level::baseline())];
-        for (level, rows, strips) in iproduct!(levels.into_iter().flatten(), [1, 8, 19], 1..=4) {
+        for (level, rows, strips) in iproduct!(crate::tile::levels(), [1, 8, 19], 1..=4) {
             // The result's rows overlap.
             let places = Offsets { rows: &multiples(rows, 3), columns: &multiples(strips, 20) };
             let picks = Offsets { rows: &multiples(rows, 4), columns: &[9, 0, 1, 20, 2] };

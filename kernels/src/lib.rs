@@ -8,8 +8,10 @@ pub mod cuda;
 mod gathered;
 pub mod group_norm;
 pub mod matmul;
+mod packed;
+mod tile;
 
-pub use gathered::LANES;
+pub use tile::LANES;
 
 #[inline]
 #[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]

@@ -12,9 +12,6 @@ use troupe_kernels::matmul::{self, Packed, Start};
 /// Keeps the size of activations steady through a ReLU.
 pub const RELU_GAIN: f64 = std::f64::consts::SQRT_2;
 
-/// With fewer, as in a head, most of the kernel's lanes would be empty.
-const MIN_TRAINED_OUTPUTS: usize = 16;
-
 pub struct Linear {
     weight: Slot,
     bias: Slot,
@@ -34,8 +31,7 @@ impl Linear {
     /// `[B, inputs]` to `[B, outputs]`.
     pub fn forward(&self, parameters: &Parameters, input: &Tensor) -> Tensor {
         let (weight, bias) = (&parameters[self.weight], &parameters[self.bias]);
-        let is_narrow = weight.requires_grad() && bias.numel() < MIN_TRAINED_OUTPUTS;
-        if is_narrow || !parameters.has_kernels() {
+        if !parameters.has_kernels() {
             return input.linear(weight, Some(bias));
         }
         let (input, (rows, inputs)) = (input.contiguous(), input.size2().expect("it is a matrix"));
@@ -56,15 +52,15 @@ impl Linear {
 }
 
 fn backward([input, weight]: &[Tensor; 2], d_output: &Tensor) -> [Option<Tensor>; 3] {
-    let (outputs, inputs) = weight.size2().expect("it is a matrix");
+    let inputs = weight.size()[1];
     let d_input = input.requires_grad().then(|| {
         let (mut d_input, packed) =
             (Tensor::empty(input.size(), FLOAT_CPU), Packed::new(floats(weight), inputs as usize));
         matmul::product(floats_mut(&mut d_input), Start::Zero, floats(d_output), &packed);
         d_input
     });
-    let (mut d_weight, rows) = (Vec::new(), input.size()[0] as usize);
-    matmul::sum_of_outer_products(&mut d_weight, floats(d_output), floats(input), rows);
-    let d_weight = Tensor::from_slice(&d_weight).view([outputs, inputs]);
-    [d_input, Some(d_weight), Some(d_output.sum_dim_intlist(0, false, None))]
+    // Straight into the flat buffer, which saves autograd three passes over a matrix of that size.
+    let (sum, rows) = (&mut weight.grad(), input.size()[0] as usize);
+    matmul::add_outer_products(floats_mut(sum), floats(d_output), floats(input), rows);
+    [d_input, None, Some(d_output.sum_dim_intlist(0, false, None))]
 }

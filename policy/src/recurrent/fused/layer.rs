@@ -59,8 +59,6 @@ pub struct Layer {
     pub carried: [Vec<f32>; 2],
     /// `[T, n, H]`
     pub output: Vec<f32>,
-    /// In the order of [`RawWeights`].
-    pub weight_gradients: [Vec<f32>; 4],
     /// h and c before each step, already masked. Each is `[T, n, H]`.
     before: [Vec<f32>; 2],
     /// `[T, n, G·H]`: the input's product, then the gates, then that product's gradient. An LSTM
@@ -78,7 +76,6 @@ impl Layer {
             inputs: shape.layer_inputs(layer),
             carried: Default::default(),
             output: Vec::new(),
-            weight_gradients: Default::default(),
             before: Default::default(),
             gates: Vec::new(),
             extra: Vec::new(),
@@ -129,13 +126,7 @@ impl Layer {
     }
 
     /// `gradient` comes in as the output's, `[T, n, H]`, and leaves as the input's, `[T, n, I]`.
-    pub fn backward(
-        &mut self,
-        weights: &BackwardWeights,
-        input: &[f32],
-        mask: &[bool],
-        gradient: &mut Vec<f32>,
-    ) {
+    pub fn backward(&mut self, weights: &BackwardWeights, mask: &[bool], gradient: &mut Vec<f32>) {
         let Shape { cell, hidden, .. } = self.shape;
         let (rows, envs) = (mask.len(), self.carried[0].len() / hidden);
         let (gate_width, extra_width) = (self.shape.gate_width(), self.extra_width());
@@ -162,17 +153,23 @@ impl Layer {
             }
         }
 
-        let [d_weight_ih, d_weight_hh, d_bias_ih, d_bias_hh] = &mut self.weight_gradients;
-        let d_recurrent = if cell == Cell::Gru { &self.extra } else { &self.gates };
-        matmul::sum_of_outer_products(d_weight_ih, &self.gates, input, rows);
-        matmul::sum_of_outer_products(d_weight_hh, d_recurrent, &self.before[0], rows);
-        sum_rows(d_bias_ih, &self.gates, gate_width);
-        match cell {
-            Cell::Gru => sum_rows(d_bias_hh, d_recurrent, gate_width),
-            Cell::Lstm => d_bias_hh.clone_from(d_bias_ih),
-        }
         gradient.resize(rows * self.inputs, 0.0);
         matmul::product(gradient, Start::Zero, &self.gates, &weights.to_input);
+    }
+
+    /// After [`Self::backward`]. `sums` are in the order of [`RawWeights`].
+    pub fn add_weight_gradients(&self, input: &[f32], sums: [&mut [f32]; 4]) {
+        let [d_weight_ih, d_weight_hh, d_bias_ih, d_bias_hh] = sums;
+        let (rows, width) = (input.len() / self.inputs, self.shape.gate_width());
+        let d_recurrent = if self.shape.cell == Cell::Gru { &self.extra } else { &self.gates };
+        matmul::add_outer_products(d_weight_ih, &self.gates, input, rows);
+        matmul::add_outer_products(d_weight_hh, d_recurrent, &self.before[0], rows);
+        let mut d_bias = sum_rows(&self.gates, width);
+        troupe_kernels::add(d_bias_ih, &d_bias);
+        if self.shape.cell == Cell::Gru {
+            d_bias = sum_rows(d_recurrent, width);
+        }
+        troupe_kernels::add(d_bias_hh, &d_bias);
     }
 
     fn extra_width(&self) -> usize {
@@ -194,8 +191,8 @@ fn clear_where_reset(rows: &mut [f32], mask: &[bool], width: usize) {
     }
 }
 
-fn sum_rows(sum: &mut Vec<f32>, rows: &[f32], width: usize) {
-    sum.clear();
-    sum.resize(width, 0.0);
-    rows.chunks_exact(width).for_each(|row| troupe_kernels::add(sum, row));
+fn sum_rows(rows: &[f32], width: usize) -> Vec<f32> {
+    let mut sum = vec![0.0; width];
+    rows.chunks_exact(width).for_each(|row| troupe_kernels::add(&mut sum, row));
+    sum
 }

@@ -20,6 +20,11 @@ use crate::host::{floats, floats_mut};
 
 /// Fewer rows than this waste most of each pass over the recurrent weights.
 const MIN_SLAB_ENVS: usize = 8;
+/// This many of a slab's gates stay in the cache from one pass over them to the next.
+const SLAB_GATES: usize = 1 << 20;
+/// Every slab reads all the recurrent weights at every step. Past this many, threads share out the
+/// columns of one slab instead.
+const MAX_CACHED_WEIGHTS: usize = 1 << 20;
 
 /// Buffers and repacked weights that are kept between calls.
 pub struct Fused {
@@ -53,7 +58,10 @@ impl Fused {
                 for_each_layer(&weights, |layer, raw| ForwardWeights::new(shape, layer, raw));
         }
 
-        self.active = (envs / MIN_SLAB_ENVS).clamp(1, rayon::current_num_threads());
+        self.active = match shape.gate_width() * shape.hidden > MAX_CACHED_WEIGHTS {
+            true => 1,
+            false => slab_count(envs, mask.len() * shape.gate_width()),
+        };
         if self.slabs.len() < self.active {
             self.slabs.resize_with(self.active, || Slab::new(shape));
         }
@@ -100,16 +108,18 @@ impl Backward<'_> {
         let slabs = &mut fused.slabs[..fused.active];
         let (d_output, d_last_state) = (gradient_of(output), gradient_of(last_state));
         let (d_output, d_last_state) = (floats(&d_output), floats(&d_last_state));
-        in_parallel(slabs, |slab| slab.backward(&layers, d_output, d_last_state));
-
         let mut d_input = Tensor::empty(input.size(), FLOAT_CPU);
         let mut d_state = Tensor::empty(state.size(), FLOAT_CPU);
-        for slab in slabs {
-            slab.write_input_gradient(floats_mut(&mut d_input));
-            slab.write_state(floats_mut(&mut d_state));
-            let tensors = weights.as_flattened().iter().zip(slab.weight_gradients());
-            for (weight, gradient) in tensors.filter(|(weight, _)| weight.requires_grad()) {
-                troupe_kernels::add(floats_mut(&mut weight.grad()), gradient);
+        for wave in slabs.chunks_mut(rayon::current_num_threads()) {
+            in_parallel(wave, |slab| slab.backward(&layers, d_output, d_last_state));
+            for slab in wave {
+                slab.write_input_gradient(floats_mut(&mut d_input));
+                slab.write_state(floats_mut(&mut d_state));
+                let trained = weights.iter().enumerate().filter(|(_, all)| all[0].requires_grad());
+                for (layer, weights) in trained {
+                    let mut sums = weights.map(Tensor::grad);
+                    slab.add_weight_gradients(layer, sums.each_mut().map(floats_mut));
+                }
             }
         }
 
@@ -121,6 +131,13 @@ impl Backward<'_> {
             .reduce(|sum, term| sum + term)
             .inspect(|surrogate| surrogate.backward());
     }
+}
+
+/// As many for each thread, while there are envs enough.
+fn slab_count(envs: usize, gates: usize) -> usize {
+    let threads = rayon::current_num_threads();
+    let waves = (gates / (threads * SLAB_GATES)).min(envs / (threads * 4 * MIN_SLAB_ENVS)).max(1);
+    (envs / MIN_SLAB_ENVS).clamp(1, waves * threads)
 }
 
 /// Zeros for a result that the loss did not use.

@@ -58,11 +58,8 @@ impl Slab {
     pub fn backward(&mut self, weights: &[BackwardWeights], d_output: &[f32], d_state: &[f32]) {
         self.columns(self.shape.hidden).gather(d_output, &mut self.gradient);
         self.read_state(d_state);
-        let mut layers = &mut self.layers[..];
-        while let Some((layer, below)) = layers.split_last_mut() {
-            let input = below.last().map_or(&self.input, |layer| &layer.output);
-            layer.backward(&weights[below.len()], input, &self.mask, &mut self.gradient);
-            layers = below;
+        for (layer, weights) in self.layers.iter_mut().zip(weights).rev() {
+            layer.backward(weights, &self.mask, &mut self.gradient);
         }
     }
 
@@ -75,9 +72,9 @@ impl Slab {
         self.columns(self.shape.inputs).scatter(&self.gradient, d_input);
     }
 
-    /// Four to a layer, in PyTorch's order.
-    pub fn weight_gradients(&self) -> impl Iterator<Item = &Vec<f32>> {
-        self.layers.iter().flat_map(|layer| &layer.weight_gradients)
+    pub fn add_weight_gradients(&self, layer: usize, sums: [&mut [f32]; 4]) {
+        let input = self.layers[..layer].last().map_or(&self.input, |below| &below.output);
+        self.layers[layer].add_weight_gradients(input, sums);
     }
 
     /// The last state after a forward pass; the first state's gradient after a backward one.
