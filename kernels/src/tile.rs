@@ -20,8 +20,9 @@ pub trait Tiled {
 
 pub fn run_at(level: Level, product: impl Tiled) {
     // The last tile is filled up with rows that are thrown away, and lower tiles are a little slower.
-    let is_low =
-        |usual| 8 * product.rows().next_multiple_of(4) < 7 * product.rows().next_multiple_of(usual);
+    let is_low = |usual| {
+        20 * product.rows().next_multiple_of(4) < 19 * product.rows().next_multiple_of(usual)
+    };
     let is_low = is_low(if level.as_avx512().is_some() { 8 } else { 6 });
     match level.as_avx512() {
         Some(simd) => simd.vectorize(

@@ -4,7 +4,8 @@
 //! step saved with the gradient of the matching product.
 //!
 //! The loops zip rather than index: one bounds check would leave the last vector of every row to
-//! scalar code, which costs more than the rest of the row.
+//! scalar code, which costs more than the rest of the row. A backward step is a call for each row, as the
+//! compiler would otherwise check for overlaps over all rows at once, find them, and run scalar code.
 
 use itertools::izip;
 use multiversion::multiversion;
@@ -33,7 +34,6 @@ pub fn gru_forward(hidden: usize, gates: &mut [f32], recurrent: &[f32], h: &mut 
 }
 
 /// `d_h` goes from the gradient of h' to the part of h's that bypasses the recurrent product.
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 pub fn gru_backward(
     hidden: usize,
     gates: &mut [f32],
@@ -47,15 +47,20 @@ pub fn gru_backward(
         h_before.chunks_exact(hidden),
         rows(d_h, hidden)
     );
-    for ([r, z, n], [hr, hz, hn], h_before, [d_h]) in envs {
-        for (r, z, n, hr, hz, hn, h_before, d_h) in izip!(r, z, n, hr, hz, hn, h_before, d_h) {
-            let d_n = *d_h * (1.0 - *z) * (1.0 - *n * *n);
-            let d_z = *d_h * (h_before - *n) * *z * (1.0 - *z);
-            let d_r = d_n * *hn * *r * (1.0 - *r);
-            *d_h *= *z;
-            (*hr, *hz, *hn) = (d_r, d_z, d_n * *r);
-            (*r, *z, *n) = (d_r, d_z, d_n);
-        }
+    envs.for_each(|(gates, recurrent, h_before, [d_h])| gru_row(gates, recurrent, h_before, d_h));
+}
+
+#[inline(never)]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
+fn gru_row(gates: [&mut [f32]; 3], recurrent: [&mut [f32]; 3], h_before: &[f32], d_h: &mut [f32]) {
+    let ([r, z, n], [hr, hz, hn]) = (gates, recurrent);
+    for (r, z, n, hr, hz, hn, h_before, d_h) in izip!(r, z, n, hr, hz, hn, h_before, d_h) {
+        let d_n = *d_h * (1.0 - *z) * (1.0 - *n * *n);
+        let d_z = *d_h * (h_before - *n) * *z * (1.0 - *z);
+        let d_r = d_n * *hn * *r * (1.0 - *r);
+        *d_h *= *z;
+        (*hr, *hz, *hn) = (d_r, d_z, d_n * *r);
+        (*r, *z, *n) = (d_r, d_z, d_n);
     }
 }
 
@@ -88,7 +93,6 @@ pub fn lstm_forward(
 }
 
 /// `d_c` goes from the gradient of c' to that of c. `d_h` is the gradient of h'.
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 pub fn lstm_backward(
     hidden: usize,
     gates: &mut [f32],
@@ -98,21 +102,30 @@ pub fn lstm_backward(
     d_c: &mut [f32],
 ) {
     let [tanh_c, c_before, d_h] = [tanh_c, c_before, d_h].map(|all| all.chunks_exact(hidden));
-    for ([i, f, g, o], tanh_c, c_before, d_h, [d_c]) in
-        izip!(rows(gates, hidden), tanh_c, c_before, d_h, rows(d_c, hidden))
-    {
-        for (i, f, g, o, tanh_c, c_before, d_h, d_c) in
-            izip!(i, f, g, o, tanh_c, c_before, d_h, d_c)
-        {
-            let d_cell = *d_c + d_h * *o * (1.0 - tanh_c * tanh_c);
-            *d_c = d_cell * *f;
-            (*i, *f, *g, *o) = (
-                d_cell * *g * *i * (1.0 - *i),
-                d_cell * c_before * *f * (1.0 - *f),
-                d_cell * *i * (1.0 - *g * *g),
-                d_h * tanh_c * *o * (1.0 - *o),
-            );
-        }
+    izip!(rows(gates, hidden), tanh_c, c_before, d_h, rows(d_c, hidden)).for_each(
+        |(gates, tanh_c, c_before, d_h, [d_c])| lstm_row(gates, tanh_c, c_before, d_h, d_c),
+    );
+}
+
+#[inline(never)]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
+fn lstm_row(
+    gates: [&mut [f32]; 4],
+    tanh_c: &[f32],
+    c_before: &[f32],
+    d_h: &[f32],
+    d_c: &mut [f32],
+) {
+    let [i, f, g, o] = gates;
+    for (i, f, g, o, tanh_c, c_before, d_h, d_c) in izip!(i, f, g, o, tanh_c, c_before, d_h, d_c) {
+        let d_cell = *d_c + d_h * *o * (1.0 - tanh_c * tanh_c);
+        *d_c = d_cell * *f;
+        (*i, *f, *g, *o) = (
+            d_cell * *g * *i * (1.0 - *i),
+            d_cell * c_before * *f * (1.0 - *f),
+            d_cell * *i * (1.0 - *g * *g),
+            d_h * tanh_c * *o * (1.0 - *o),
+        );
     }
 }
 
