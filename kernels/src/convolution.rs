@@ -9,12 +9,15 @@ use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 
 use crate::gathered::{Offsets, add_product, multiples};
+use crate::packed::Line;
 use crate::{LANES, add};
 
 /// Output pixels in a chunk of images, unless one image has more.
 const CHUNK_PIXELS: usize = 512;
 /// So that a minibatch of small maps is still shared among threads.
 const MAX_CHUNK_IMAGES: usize = 64;
+/// A weight's gradient reads a cache line for each pixel, and this many stay in the first cache.
+const SUMMED_PIXELS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -157,13 +160,29 @@ impl Plan {
         let sum_over = |chunks: &[(&[f32], &[f32])]| {
             let mut sum = vec![0.0; size + outputs];
             let (d_weights, d_bias) = sum.split_at_mut(size);
+            let (mut strips, lines) = (Vec::new(), multiples(SUMMED_PIXELS, LANES));
             for &(input, d_output) in chunks {
                 for (region, windows, results) in self.regions_of(input) {
-                    add_product(
-                        (d_weights, Offsets { rows: &region.gradient_rows, columns }),
-                        (input, Offsets { rows: &region.reaches, columns: windows }),
-                        (d_output, Offsets { rows: results, columns }),
-                    );
+                    // Read in place, a strip would fall on a fraction of the cache's sets.
+                    for (windows, results) in
+                        windows.chunks(SUMMED_PIXELS).zip(results.chunks(SUMMED_PIXELS))
+                    {
+                        strips.clear();
+                        for column in columns {
+                            strips.extend(
+                                results.iter().map(|at| Line::at(&d_output[at + column..])),
+                            );
+                        }
+                        let places = Offsets {
+                            rows: &lines[..results.len()],
+                            columns: &multiples(columns.len(), results.len() * LANES),
+                        };
+                        add_product(
+                            (d_weights, Offsets { rows: &region.gradient_rows, columns }),
+                            (input, Offsets { rows: &region.reaches, columns: windows }),
+                            (bytemuck::cast_slice(&strips), places),
+                        );
+                    }
                 }
                 d_output.chunks_exact(outputs).for_each(|pixel| add(d_bias, pixel));
             }

@@ -10,14 +10,12 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, f32x16};
 use rayon::prelude::*;
 
-use crate::packed::PANEL;
 pub use crate::packed::Packed;
+use crate::packed::{PANEL, TERMS};
 use crate::tile::{LANES, Tiled, run_at, tile};
 
-/// Rows of a result that are made together, and terms that are added at a time. That much of the left
-/// side stays in the cache.
+/// Rows of a result that are made together. That much of the left side stays in the second cache.
 const BAND: usize = 96;
-const TERMS: usize = 512;
 /// The processor does not see that a band of a transposed side is read row after row.
 const PREFETCHED_ROWS: usize = 16;
 /// Multiplications that are worth a thread.
@@ -97,7 +95,9 @@ impl Tiled for Block<'_> {
 
     #[inline(always)]
     fn run<S: Simd, const ROWS: usize, const STRIPS: usize>(self, simd: S) {
-        let Packed { rows: depth, columns: width, ref panels } = *self.right;
+        let Packed { rows: depth, columns: width, .. } = *self.right;
+        // The next strips come from memory meanwhile, evenly over the tiles.
+        let pace = (STRIPS * LANES).div_ceil(self.rows.len().div_ceil(ROWS));
         let columns = self.panels.start * PANEL..width.min(self.panels.end * PANEL);
         let mut tiles: Vec<[f32; ROWS]> = Vec::new();
         for first in (0..depth).step_by(TERMS) {
@@ -108,24 +108,28 @@ impl Tiled for Block<'_> {
             }
             for column in columns.clone().step_by(STRIPS * LANES) {
                 let panel =
-                    panels[column / PANEL * depth + first..][..count].as_ptr().cast::<f32>();
+                    self.right.strips(first, column)[..STRIPS * count].as_ptr().cast::<f32>();
                 let mut strips = [panel; STRIPS];
                 for (place, strip) in strips.iter_mut().enumerate() {
-                    *strip = panel.wrapping_add(column % PANEL + place * LANES);
+                    *strip = panel.wrapping_add(place * count * LANES);
                 }
                 for row in self.rows.clone().step_by(ROWS) {
                     let height = ROWS.min(self.rows.end - row);
                     let mut rows = [self.left.as_ptr(); ROWS];
-                    // The next panel comes from memory meanwhile, half with each tile.
-                    let ahead = panel.wrapping_add(depth * PANEL + row / ROWS % 2 * LANES);
-                    let terms = (0..count).inspect(|k| prefetch(ahead.wrapping_add(k * PANEL)));
+                    let index = (row - self.rows.start) / ROWS;
+                    for place in row..row + height {
+                        let result = self.output.0.wrapping_add(place * width + column);
+                        (0..=STRIPS).for_each(|line| prefetch(result.wrapping_add(line * LANES)));
+                    }
+                    let ahead = panel.wrapping_add((STRIPS * LANES + index * pace) * count);
+                    let terms = (0..count).inspect(|k| prefetch(ahead.wrapping_add(k * pace)));
                     let sums = if self.is_transposed {
-                        let numbers = tiles[(row - self.rows.start) / ROWS * count..].as_ptr();
+                        let numbers = tiles[index * count..].as_ptr();
                         for (place, start) in rows.iter_mut().enumerate() {
                             *start = numbers.cast::<f32>().wrapping_add(place);
                         }
                         // SAFETY: both have been packed with `count` terms.
-                        unsafe { tile(simd, rows, strips, terms.map(|k| (k * ROWS, k * PANEL))) }
+                        unsafe { tile(simd, rows, strips, terms.map(|k| (k * ROWS, k * LANES))) }
                     } else {
                         // A short tile repeats its last row, and throws those results away.
                         for (place, start) in rows.iter_mut().enumerate() {
@@ -133,7 +137,7 @@ impl Tiled for Block<'_> {
                                 start.wrapping_add((row + place.min(height - 1)) * depth + first);
                         }
                         // SAFETY: `multiply` has checked the size of the left side.
-                        unsafe { tile(simd, rows, strips, terms.map(|k| (k, k * PANEL))) }
+                        unsafe { tile(simd, rows, strips, terms.map(|k| (k, k * LANES))) }
                     };
                     for (place, sums) in sums.into_iter().enumerate() {
                         for (strip, sum) in sums.into_iter().enumerate() {
