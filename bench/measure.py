@@ -29,6 +29,7 @@ ENGINE_VARIABLES = {"GOMP_SPINCOUNT": "3000"}
 # Troupe has glibc keep freed memory (policy/src/runtime.rs), so peers get the same when timed.
 ALLOCATOR_VARIABLES = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     "MALLOC_TOP_PAD_": str(64 << 20),
 }

@@ -98,9 +98,9 @@ def _vary(base: Training, title: str, **changes: Any) -> Training:
 # Each differs from a headline in one way.
 SIZES = (
     _vary(V, "Hidden size 32", width=32),
-    _vary(V, "Hidden size 1,024", width=1024),
+    _vary(V, "Hidden size 1,024", width=1024, start_seconds=5),
     _vary(V, "1 env", envs=1, minibatch=32),
-    _vary(V_BATCHED, "4,096 batched envs", envs=4096, minibatch=16_384),
+    _vary(V_BATCHED, "4,096 batched envs", envs=4096, minibatch=16_384, start_seconds=3),
     _vary(V, "Rollouts of 8", rollout=8, minibatch=256),
     _vary(V, "Rollouts of 256", rollout=256, minibatch=8192),
     _vary(V, "4 epochs", epochs=4),

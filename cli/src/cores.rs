@@ -9,6 +9,9 @@ const CORES_PER_ACTOR: usize = 4;
 const MAX_LEARNER_THREADS: usize = 8;
 /// From this width on, the network costs far more than most envs.
 const MIN_HEAVY_HIDDEN: usize = 512;
+/// Of hidden² × a minibatch's steps × epochs. From here on the learner lags behind an actor, and its
+/// minibatches are large enough to share.
+const MIN_SHARED_WORK: usize = 1 << 25;
 
 /// Respects the process's affinity and its cgroup's quota.
 pub fn available() -> usize {
@@ -33,16 +36,19 @@ pub struct ActorShare {
 }
 
 /// Hands out no more than `cores`, unless there are more processes than that, the config asks, or a
-/// heavy network needs a share of an actor's core.
+/// busy learner needs a share of an actor's core.
 pub fn divide(cores: usize, config: &Config) -> Division {
-    let Config { fleet, network, .. } = config;
+    let Config { fleet, network, ppo, .. } = config;
     let is_heavy = network.hidden >= MIN_HEAVY_HIDDEN
         || !matches!(network.cnn, CnnKind::Auto | CnnKind::Small);
+    let steps = ppo.batch.saturating_mul(ppo.rollout) / ppo.minibatches;
+    let work = steps.saturating_mul(ppo.epochs).saturating_mul(network.hidden.pow(2));
     let spare = cores.saturating_sub(fleet.actors.unwrap_or(1));
     let wanted = match (config.device.gpu_index(), is_heavy) {
         (Some(_), _) => 1,
         // Training on a step is at least three times the arithmetic of acting.
         (None, true) => (3 * cores).div_ceil(4).min(spare + 1),
+        (None, false) if work >= MIN_SHARED_WORK => (cores / 2).max(2).min(spare + 1),
         (None, false) => (cores / 2).min(spare),
     };
     let learner = fleet.learner_threads.unwrap_or(wanted.clamp(1, MAX_LEARNER_THREADS));
@@ -69,6 +75,13 @@ mod tests {
         for config in ["network.hidden = 512", "network.cnn = 'resnet18'"].map(config) {
             assert_eq!([1, 2, 8, 64].map(|cores| divide(cores, &config).learner), [1, 2, 6, 8]);
         }
+    }
+
+    #[test]
+    fn a_learner_with_much_to_do_has_two_threads_even_on_two_cores() {
+        let busy = config("network.hidden = 128\nppo = { minibatches = 2, epochs = 2 }");
+        assert_eq!([1, 2, 3, 8].map(|cores| divide(cores, &busy).learner), [1, 2, 2, 4]);
+        assert_eq!(divide(2, &config("")).learner, 1);
     }
 
     #[test]

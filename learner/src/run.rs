@@ -54,6 +54,7 @@ pub fn run(
     let Options { config, access, local_actors, .. } = options;
     let device = runtime::select_device(config.device)?;
     runtime::configure(options.threads);
+    runtime::reuse_large_blocks();
     // The lock comes before the port, as it is the better account of a command that is run twice.
     let run_dir = RunDir::open(&options.run_dir)?;
     let mut saved = run_dir.latest_checkpoint()?;

@@ -66,3 +66,10 @@ pub fn configure(threads: usize) {
         libc::mallopt(libc::M_TOP_PAD, 64 << 20);
     }
 }
+
+/// Has even blocks past the threshold of [`configure`] reused, if the main thread asks for them. That is
+/// for a learner, which needs the same ones at every update; an actor's are scenes, read once.
+pub fn reuse_large_blocks() {
+    // SAFETY: as in `configure`.
+    unsafe { libc::mallopt(libc::M_MMAP_MAX, 0) };
+}
