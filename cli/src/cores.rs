@@ -1,6 +1,6 @@
 //! Dividing a machine's cores between a learner and its actors.
 
-use troupe_common::config::{CnnKind, Config};
+use troupe_common::config::{CnnKind, Config, Memory};
 use troupe_common::{MAX_ENVS_PER_ACTOR, even_split};
 
 /// One thread of inference keeps about this many Python processes busy.
@@ -42,7 +42,8 @@ pub fn divide(cores: usize, config: &Config) -> Division {
     let is_heavy = network.hidden >= MIN_HEAVY_HIDDEN
         || !matches!(network.cnn, CnnKind::Auto | CnnKind::Small);
     let steps = ppo.batch.saturating_mul(ppo.rollout) / ppo.minibatches;
-    let work = steps.saturating_mul(ppo.epochs).saturating_mul(network.hidden.pow(2));
+    let weights = if network.memory == Memory::None { 0 } else { network.hidden.pow(2) };
+    let work = steps.saturating_mul(ppo.epochs).saturating_mul(weights);
     let spare = cores.saturating_sub(fleet.actors.unwrap_or(1));
     let wanted = match (config.device.gpu_index(), is_heavy) {
         (Some(_), _) => 1,

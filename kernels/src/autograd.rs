@@ -26,8 +26,9 @@ unsafe extern "C" {
 /// Makes `output`, which a kernel has computed from `inputs`, differentiable, if gradients are being
 /// recorded for any of them.
 ///
-/// `backward` takes the output's gradient, and gives one for each input that requires it. It must not
-/// hold `output`, which holds it. Nothing checks that what it holds is unchanged by then.
+/// `backward` takes the output's gradient, and gives one for each input that requires it, or adds to a
+/// leaf's own and gives none. It must not hold `output`, which holds it. Nothing checks that what it
+/// holds is unchanged by then.
 pub fn attach<const N: usize>(
     output: Tensor,
     inputs: [&Tensor; N],

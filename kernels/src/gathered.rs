@@ -90,7 +90,7 @@ mod tests {
     fn every_instruction_set_gives_the_plain_sum() {
         let numbers = |count: usize| Vec::from_iter((0..count).map(|n| (n * 7 % 11) as f32 - 5.0));
         let (left, right) = (numbers(100), numbers(5 * 4 * LANES));
-        for (level, rows, strips) in iproduct!(crate::tile::levels(), [1, 8, 19], 1..=4) {
+        for (level, rows, strips) in iproduct!(crate::tile::levels(), [1, 8, 17, 19], 1..=4) {
             // The result's rows overlap.
             let places = Offsets { rows: &multiples(rows, 3), columns: &multiples(strips, 20) };
             let picks = Offsets { rows: &multiples(rows, 4), columns: &[9, 0, 1, 20, 2] };

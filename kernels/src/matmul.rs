@@ -50,6 +50,7 @@ fn multiply(
 ) {
     let (height, panels) = (left.len() / right.rows, right.columns.div_ceil(PANEL));
     assert_eq!([left.len(), output.len()], [right.rows, right.columns].map(|size| height * size));
+    assert!(height > 0);
     let output = Output(output.as_mut_ptr());
     // Few rows are shared out by their columns. Each sum has the same order however they are cut.
     let shares =
@@ -226,7 +227,7 @@ mod tests {
             Vec::from_iter(places.map(|(column, row)| values[row * width + column]))
         };
         let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
-        for (height, depth, width) in iproduct!([3, 13, 200], [1, 40, 530], [1, 16, 37, 700]) {
+        for (height, depth, width) in iproduct!([3, 17, 23, 200], [1, 40, 530], [1, 16, 37, 700]) {
             let (left, right) = (numbers(height * depth), numbers(depth * width));
             let (before, bias) = (numbers(height * width), numbers(width));
             let plain = Vec::from_iter(iproduct!(0..height, 0..width).map(|(row, column)| {

@@ -19,21 +19,20 @@ pub trait Tiled {
 }
 
 pub fn run_at(level: Level, product: impl Tiled) {
-    // The last tile is filled up with rows that are thrown away, and lower tiles are a little slower.
-    let is_low = |usual| {
-        20 * product.rows().next_multiple_of(4) < 19 * product.rows().next_multiple_of(usual)
-    };
-    let is_low = is_low(if level.as_avx512().is_some() { 8 } else { 6 });
+    // The last tile is filled up with rows that are thrown away, and one of four is 5% slower.
+    let computed = |height| product.rows().next_multiple_of(height);
+    let usual = if level.as_avx512().is_some() { 8 } else { 6 };
+    let wastes_rows = 20 * computed(4) < 19 * computed(usual);
     match level.as_avx512() {
         Some(simd) => simd.vectorize(
             #[inline(always)]
             || match product.is_wide() {
-                true if is_low => product.run::<_, 4, 2>(simd),
+                true if wastes_rows => product.run::<_, 4, 2>(simd),
                 true => product.run::<_, 8, 2>(simd),
                 false => product.run::<_, 8, 1>(simd),
             },
         ),
-        None if is_low => dispatch!(level, simd => product.run::<_, 4, 1>(simd)),
+        None if wastes_rows => dispatch!(level, simd => product.run::<_, 4, 1>(simd)),
         None => dispatch!(level, simd => product.run::<_, 6, 1>(simd)),
     }
 }

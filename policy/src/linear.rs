@@ -60,7 +60,9 @@ fn backward([input, weight]: &[Tensor; 2], d_output: &Tensor) -> [Option<Tensor>
         d_input
     });
     // Straight into the flat buffer, which saves autograd three passes over a matrix of that size.
-    let (sum, rows) = (&mut weight.grad(), input.size()[0] as usize);
-    matmul::add_outer_products(floats_mut(sum), floats(d_output), floats(input), rows);
+    if weight.requires_grad() {
+        let (sum, rows) = (&mut weight.grad(), input.size()[0] as usize);
+        matmul::add_outer_products(floats_mut(sum), floats(d_output), floats(input), rows);
+    }
     [d_input, None, Some(d_output.sum_dim_intlist(0, false, None))]
 }

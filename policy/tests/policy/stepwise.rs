@@ -123,6 +123,12 @@ fn the_fused_path_matches_when_envs_are_split_between_threads() {
 }
 
 #[test]
+fn the_fused_path_matches_when_one_thread_takes_several_slabs() {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    pool.install(|| check(3, 64, 1, &[(12, 1001, 0.2)]));
+}
+
+#[test]
 fn a_reset_clears_nan_from_the_state() {
     let paths = paths();
     let mut rng = Rng::seed_from_u64(2);
