@@ -140,7 +140,7 @@ def pixel_return(steps: int, seed: int) -> tuple[float, float]:
 
 
 def update_ms(contender: str, network: str, threads: int) -> float:
-    arguments = [network, "cpu", str(threads), "float32"]
+    arguments = [network, "cpu", str(threads)]
     if contender == TROUPE:
         output = run([str(UPDATE_BINARY), *arguments], 0, ROOT, ENGINE_VARIABLES)
     else:

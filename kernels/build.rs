@@ -1,6 +1,5 @@
 fn main() {
-    let sources = ["src/autograd.cpp", "src/cuda/shim.cpp"];
-    sources.iter().for_each(|source| println!("cargo::rerun-if-changed={source}"));
+    println!("cargo::rerun-if-changed=src/autograd.cpp");
     println!("cargo::rerun-if-env-changed=LIBTORCH");
     let torch = std::env::var("LIBTORCH").expect("LIBTORCH names the folder of a torch package");
     // For the tests.
@@ -11,6 +10,6 @@ fn main() {
         .opt_level(1)
         .flag("-isystem")
         .flag(format!("{torch}/include"))
-        .files(sources)
-        .compile("troupe_shims");
+        .file("src/autograd.cpp")
+        .compile("troupe_autograd");
 }

@@ -56,8 +56,6 @@ def resnet18() -> list[nn.Module]:
 
 
 class Agent(nn.Module):
-    is_bfloat16 = False
-
     def __init__(self, layers: list[nn.Module], features: int, width: int, options: int) -> None:
         super().__init__()
         self.encoder = nn.Sequential(*layers, nn.Linear(features, width), nn.ReLU(True))
@@ -78,9 +76,7 @@ class Agent(nn.Module):
             return torch.from_numpy(array).to(state.device, non_blocking=True)
 
         first = state[:, on_device(env)] * on_device(~opens[start, env])[:, None]
-        with torch.autocast(state.device.type, torch.bfloat16, self.is_bfloat16):
-            features = self.encoder(observations)
-        features = features.float().index_select(0, on_device(rows))
+        features = self.encoder(observations).index_select(0, on_device(rows))
         packed = PackedSequence(features, torch.from_numpy(np.bincount(step)))
         outputs = self.lstm(packed, (first[:1], first[1:]))[0].data
         return self.heads(outputs.index_select(0, on_device(np.argsort(rows))))
@@ -103,8 +99,6 @@ def make_update(
     # Advantages and returns are given, which spares it the work of GAE.
     batch = (seen, torch.rand(2, envs, width), torch.randint(options, (STEPS, envs)))
     targets = torch.randn(2, STEPS, envs)
-    count = sum(parameter.numel() for parameter in agent.parameters())
-    weights = torch.empty(count, pin_memory=device != "cpu")
 
     def update() -> None:
         observations, state, actions = (column.to(device) for column in batch)
@@ -124,9 +118,9 @@ def make_update(
             (0.25 * error - gain - 0.01 * entropy).mean().backward()
             nn.utils.clip_grad_norm_(agent.parameters(), 0.5)
             adam.step()
-        weights.copy_(torch.cat([each.detach().flatten() for each in agent.parameters()]))
+        torch.cat([each.detach().flatten() for each in agent.parameters()]).cpu()
 
-    return update, count
+    return update, sum(parameter.numel() for parameter in agent.parameters())
 
 
 def median_ms(update: Callable[[], None]) -> float:
@@ -138,11 +132,8 @@ def median_ms(update: Callable[[], None]) -> float:
     return 1000 * statistics.median(times[WARM_UP:])
 
 
-def main(name: str, device: str, threads: str, precision: str) -> None:
+def main(name: str, device: str, threads: str) -> None:
     torch.set_num_threads(int(threads))
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "float32"
-    Agent.is_bfloat16 = precision == "bfloat16"
     layouts = (torch.contiguous_format, torch.channels_last)
     updates, counts = zip(*(make_update(name, device, layout) for layout in layouts), strict=True)
     print(json.dumps({"median_ms": min(map(median_ms, updates)), "parameters": counts[0]}))

@@ -21,6 +21,9 @@ const OPEN_MP: [(&str, &str); 4] = [
 ];
 /// Prefixes the user's own value of each of those, on its way through to the engine.
 const SAVED: &str = "TROUPE_SAVED_";
+/// By default cuDNN keeps ten bits of each factor, and a GPU would then disagree with CPU actors.
+/// It is read on first use, so it stays set.
+const TF32: &str = "NVIDIA_TF32_OVERRIDE";
 
 /// Replaces this process with the engine, which learns its role from `name`.
 pub fn exec(name: &str) -> Result<Infallible> {
@@ -31,6 +34,9 @@ pub fn exec(name: &str) -> Result<Infallible> {
     for (variable, value) in open_mp.into_iter().chain([(LIBRARY_PATH, path)]) {
         let users = std::env::var_os(variable).unwrap_or_default();
         command.env(format!("{SAVED}{variable}"), users).env(variable, value);
+    }
+    if std::env::var_os(TF32).is_none() {
+        command.env(TF32, "0");
     }
     Err(command.exec()).context("cannot start troupe-engine")
 }

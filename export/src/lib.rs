@@ -49,10 +49,9 @@ impl Export {
         });
         let (observations, state) = inputs.split_at(observed);
         let (no_state, likeliest) = (Tensor::new(), distribution::likeliest(layout));
-        let mask = &Tensor::from_slice(&vec![true; rows]);
         let mut step = || {
             let (has_memory, state) = (!state.is_empty(), state.first().unwrap_or(&no_state));
-            let step = policy.step(&Inputs { observations, state, mask });
+            let step = policy.step(&Inputs { observations, state, mask: &vec![true; rows] });
             let shaped = |(action, (_, leaf)): (Tensor, &(String, Leaf))| {
                 action.reshape([&[-1], &host::sizes(leaf.shape())[..]].concat())
             };

@@ -1,10 +1,9 @@
-//! Float32 arithmetic that is faster than libtorch's at a policy's sizes, and the means to make it a
-//! step of autograd. Each kernel picks its instructions at run time.
+//! Float32 arithmetic on plain memory, which is faster than libtorch's at a policy's sizes, and the
+//! means to make it a step of autograd. Each kernel picks its instructions at run time.
 
 pub mod adam;
 pub mod autograd;
 pub mod convolution;
-pub mod cuda;
 mod gathered;
 pub mod group_norm;
 pub mod matmul;

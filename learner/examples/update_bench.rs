@@ -1,6 +1,6 @@
 //! Troupe's side of benchmark U: one PPO update, from a batch on the host to weights on the host.
 //!
-//! It takes a network (`v`, `p` or `resnet18`), a device, a number of threads and a precision.
+//! It takes a network (`v`, `p` or `resnet18`), a device and a number of threads.
 //! `bench/peers/update.py` does the same in PyTorch.
 
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use troupe_common::rollout::{Outcome, Rollout};
 use troupe_common::space::{DType, Leaf};
 use troupe_common::spaces::{SpaceTrees, Spaces};
 use troupe_common::tree::Tree;
-use troupe_learner::training::{Batch, Trainer};
+use troupe_learner::training::Trainer;
 use troupe_policy::{Rng, runtime};
 
 const STEPS: usize = 32;
@@ -23,8 +23,8 @@ const MIN_TIME: Duration = Duration::from_secs(1);
 
 fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
-    let [name, device, threads, precision] = &arguments[..] else {
-        bail!("give a network, a device, threads and a precision")
+    let [name, device, threads] = &arguments[..] else {
+        bail!("give a network, a device and threads")
     };
     let (network, dtype, shape, options, envs) = match name.as_str() {
         "v" => ("hidden = 128, mlp = [128]", DType::Float32, vec![2], 2, 64),
@@ -37,8 +37,7 @@ fn main() -> Result<()> {
          network = {{ {network}, memory = 'lstm', cnn_features = 512, cnn_norm = false }}\n\
          ppo = {{ minibatches = 2, epochs = 1, learning_rate = 1e-5 }}"
     );
-    let config =
-        Config::parse(&text, &[format!("device={device}"), format!("precision={precision}")])?;
+    let config = Config::parse(&text, &[format!("device={device}")])?;
     let device = runtime::select_device(config.device)?;
     runtime::configure(threads.parse()?);
 
@@ -47,16 +46,13 @@ fn main() -> Result<()> {
     let batch = random_batch(&leaf, options, envs, 2 * config.network.hidden);
     let action = Tree::Leaf(Leaf::Discrete { n: options, start: 0 });
     let trees = SpaceTrees { has_mask: false, observation: Tree::Leaf(leaf), action };
-    let spaces = Spaces::try_from(trees)?;
-    let mut trainer = Trainer::new(&config, &spaces, device)?;
+    let mut trainer = Trainer::new(&config, &Spaces::try_from(trees)?, device)?;
 
     let mut times = Vec::new();
     while times.len() < WARM_UP + MIN_REPETITIONS
         || times[WARM_UP..].iter().sum::<Duration>() < MIN_TIME
     {
         let started = Instant::now();
-        // A learner does this on another thread, during the update before.
-        let batch = Batch::new(batch.clone(), &spaces, device);
         trainer.update(&batch, 0.0, &|| false).metrics.context("nothing was learnt")?;
         std::hint::black_box(trainer.weights());
         times.push(started.elapsed());

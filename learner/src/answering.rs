@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rand::SeedableRng;
-use tch::{Device, TchError};
+use tch::{Device, TchError, Tensor};
 use tonic::Status;
 use troupe_common::rollout::Version;
 use troupe_policy::{Inputs, Policy, Rng, distribution, host, runtime};
@@ -178,11 +178,12 @@ fn run(policy: &mut Policy, questions: &[&Question]) -> Result<Outputs, TchError
     for first in (0..rows).step_by(MAX_ROWS) {
         let count = MAX_ROWS.min(rows - first);
         let leaves: Vec<_> = leaves.iter().map(|leaf| rows_of(leaf, rows, first, count)).collect();
-        let state = host::upload_slice(rows_of(&states, rows, first, count), policy.device());
+        let state =
+            host::upload(Tensor::from_slice(rows_of(&states, rows, first, count)), policy.device());
         let step = policy.try_step(&Inputs {
             observations: &policy.observations(&leaves, count),
             state: &state.view(policy.state_shape(count)),
-            mask: &host::upload_slice(&vec![true; count], policy.device()),
+            mask: &vec![true; count],
         })?;
         outputs.distributions.extend(host::to_vec::<f32>(&step.distribution));
         outputs.values.extend(host::to_vec::<f32>(&step.values));

@@ -124,7 +124,7 @@ pub fn run(
         board: &board,
         ancestor: ancestor.as_ref(),
     };
-    let result = train(context, joining::ahead(work, device), counters, saved, observe);
+    let result = train(context, joining::ahead(work), counters, saved, observe);
     let is_over = result.as_ref().is_ok_and(|(summary, was_told)| summary.finished || *was_told);
     hub.close(if is_over { Closing::Finished } else { Closing::Unfinished });
     run_dir.withdraw_address();

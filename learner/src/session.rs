@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use sha2::{Digest, Sha256};
 use tch::Device;
 use troupe_common::config::Config;
-use troupe_common::rollout::{Score, Version, Weights};
+use troupe_common::rollout::{Rollout, Score, Version, Weights};
 use troupe_common::scenes::Scene;
 use troupe_common::spaces::Spaces;
 use troupe_query::{Board, Model};
@@ -21,7 +21,7 @@ use crate::notices::Notices;
 use crate::origin;
 use crate::server::Hub;
 use crate::summary::Summary;
-use crate::training::{Batch, Report, Trainer, schedule};
+use crate::training::{Report, Trainer, schedule};
 
 /// The run ends after this many updates in a row that could learn nothing.
 const MAX_BARREN_UPDATES: u32 = 10;
@@ -113,11 +113,11 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    pub fn train(&mut self, Joined { batch, mean_update }: Joined) -> Result<()> {
+    pub fn train(&mut self, Joined { rollout: batch, mean_update }: Joined) -> Result<()> {
         let Context { config, hub, board, .. } = self.context;
         let began = Instant::now();
         // Its version is that of its oldest rollout.
-        if batch.rollout.version.update < config.ppo.warm_up_updates() {
+        if batch.version.update < config.ppo.warm_up_updates() {
             return self.warm_up(&batch, began);
         }
         let lag = (self.counters.update as f64 - mean_update) as f32;
@@ -127,7 +127,7 @@ impl<'a> Session<'a> {
         self.counters.update += 1;
         let (scenes, mut played) = (self.scenes.clone(), Vec::new());
         if metrics.is_some() {
-            played = self.counters.count(&batch.rollout, &scenes);
+            played = self.counters.count(&batch, &scenes);
             // An actor that has seen an update counts on there being a run to come back to.
             if self.saved_at.is_none() {
                 self.save(false)?;
@@ -209,7 +209,7 @@ impl<'a> Session<'a> {
     }
 
     /// It counts as an update, which is how actors know when to stop acting at random.
-    fn warm_up(&mut self, batch: &Batch, began: Instant) -> Result<()> {
+    fn warm_up(&mut self, batch: &Rollout, began: Instant) -> Result<()> {
         self.counters.warm_up_steps += self.trainer.warm_up(batch) as u64;
         self.counters.update += 1;
         if self.saved_at.is_none() {

@@ -59,7 +59,7 @@ fn main() {
         let _ = parameters.flat().g_mul_scalar_(1.0);
         let started = Instant::now();
         let _ = gradients.zero_();
-        let pass = core.forward(&parameters, &input, &state, &Tensor::from_slice(&mask));
+        let pass = core.forward(&parameters, &input, &state, &mask);
         let loss = pass.output.sum(Kind::Float);
         pass.backward(&loss);
         started.elapsed()

@@ -3,11 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use tch::kind::Element;
 use tch::{Device, Kind, Tensor};
 use troupe_common::space::{Array, DType, Leaf};
-use troupe_kernels::cuda::pinned_bytes;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the checkpoint has no `{name}` of shape {shape:?}")]
@@ -22,34 +20,6 @@ pub fn leaf_tensor(leaf: &Leaf, data: &[u8], batch: &[usize]) -> Tensor {
     assert_eq!(data.len(), batch.iter().product::<usize>() * leaf.bytes());
     let kind = kind_of(leaf.dtype());
     Tensor::from_data_size(data, &sizes(&[batch, leaf.shape()].concat()), kind)
-}
-
-/// As [`leaf_tensor`], in memory that `device` can fetch without the host's help.
-pub fn staged_leaf(leaf: &Leaf, data: &[u8], rows: usize, device: Device) -> Tensor {
-    if device == Device::Cpu || data.is_empty() {
-        return leaf_tensor(leaf, data, &[rows]);
-    }
-    let bytes = pinned_bytes(data.len());
-    // SAFETY: the memory is new, and of this length.
-    unsafe { bytes.data_ptr().cast::<u8>().copy_from_nonoverlapping(data.as_ptr(), data.len()) };
-    bytes.view_dtype(kind_of(leaf.dtype())).view(&sizes(&[&[rows], leaf.shape()].concat())[..])
-}
-
-/// As [`to_bytes`], for one axis of float32. A GPU writes straight into the result.
-pub fn download(floats: &Tensor) -> Bytes {
-    struct Pinned(Tensor);
-    impl AsRef<[u8]> for Pinned {
-        fn as_ref(&self) -> &[u8] {
-            // SAFETY: it has been filled, and nothing else holds it.
-            unsafe { std::slice::from_raw_parts(self.0.data_ptr().cast(), self.0.numel()) }
-        }
-    }
-    if floats.device() == Device::Cpu {
-        return to_bytes(floats).into();
-    }
-    let bytes = pinned_bytes(floats.numel() * size_of::<f32>());
-    bytes.view_dtype(Kind::Float).copy_(floats);
-    Bytes::from_owner(Pinned(bytes))
 }
 
 /// A copy of a tensor's bytes from any device, row-major.
@@ -105,13 +75,9 @@ pub fn upload(tensor: Tensor, device: Device) -> Tensor {
     }
 }
 
-pub fn upload_slice<T: Element>(values: &[T], device: Device) -> Tensor {
-    upload(Tensor::from_slice(values), device)
-}
-
 /// For `index_select` on `device`.
 pub fn indices(rows: &[usize], device: Device) -> Tensor {
-    upload_slice(&sizes(rows), device)
+    upload(Tensor::from_slice(&sizes(rows)), device)
 }
 
 /// Unlike `to_kind`, this names no device, so a trace of it runs on any.

@@ -86,7 +86,6 @@ impl Layout {
             flat,
             trained_len,
             is_traced: false,
-            has_bfloat16_maps: false,
         }
     }
 }
@@ -99,7 +98,6 @@ pub struct Parameters {
     trained_len: i64,
     /// Whether layers must keep to libtorch's operations, as a trace sees no others.
     pub(crate) is_traced: bool,
-    pub(crate) has_bfloat16_maps: bool,
 }
 
 impl Parameters {
@@ -165,14 +163,6 @@ impl Parameters {
     /// Whether layers may use the CPU's kernels.
     pub(crate) fn has_kernels(&self) -> bool {
         !self.is_traced && self.device() == Device::Cpu
-    }
-
-    /// A slot's tensor, in the precision of feature maps.
-    pub(crate) fn for_maps(&self, slot: Slot) -> Tensor {
-        match self.has_bfloat16_maps {
-            true => self[slot].to_kind(Kind::BFloat16),
-            false => self[slot].shallow_clone(),
-        }
     }
 
     /// Changes whenever any view of the buffer is written to, so that caches cannot go stale.

@@ -38,8 +38,8 @@ pub struct Inputs<'a> {
     pub observations: &'a [Tensor],
     /// `[N, S, H]`, before the first step.
     pub state: &'a Tensor,
-    /// Bool `[T * N]`: false where an observation opens an episode.
-    pub mask: &'a Tensor,
+    /// `[T * N]`: false where an observation opens an episode.
+    pub mask: &'a [bool],
 }
 
 /// What acting needs.
@@ -102,7 +102,7 @@ impl Policy {
         let core = cell.map(|cell| {
             let shape =
                 Shape { cell, inputs: encoder.width, hidden: config.hidden, layers: config.layers };
-            Recurrent::new(&mut layout, shape, Path::Fused)
+            Recurrent::new(&mut layout, shape, Path::fastest_on(device))
         });
         let width = if core.is_some() { config.hidden } else { encoder.width };
         let action_head = ActionHead::new(&mut layout, width, spaces, config.initial_std);
@@ -130,11 +130,6 @@ impl Policy {
         let mut policy = Self::new(config, spaces, Device::Cpu)?;
         policy.parameters.is_traced = true;
         Ok(policy)
-    }
-
-    /// On a GPU, the CNNs' layers before their last then run in bfloat16. Weights stay float32.
-    pub fn convolve_in_bfloat16(&mut self) {
-        self.parameters.has_bfloat16_maps = self.device().is_cuda();
     }
 
     pub fn device(&self) -> Device {
@@ -208,7 +203,6 @@ impl Policy {
         mask: &[bool],
     ) -> Step {
         let observations = &self.observations(leaves, mask.len());
-        let mask = &host::upload_slice(mask, self.device());
         self.step(&Inputs { observations, state, mask })
     }
 

@@ -26,8 +26,6 @@ pub fn select_device(choice: DeviceChoice) -> Result<Device, DeviceError> {
     // SAFETY: its initialisers register the CUDA backend with libtorch. It is never unloaded.
     let backend = unsafe { libloading::Library::new("libtorch_cuda.so") };
     std::mem::forget(backend.map_err(|error| no_cuda(format!("it does not load ({error})")))?);
-    // cuDNN would otherwise keep ten bits of each factor, and disagree with actors on CPUs.
-    troupe_kernels::cuda::allow_tf32(false);
     match Cuda::device_count() {
         0 => Err(no_cuda("libtorch finds no usable GPU or driver".to_owned())),
         count if index >= count as usize => Err(DeviceError::NoSuchGpu { choice, count }),

@@ -27,29 +27,31 @@ def torch_folder() -> Path:
 
 def linked_to(torch: Path) -> dict[str, str]:
     libraries = filter(None, [str(torch / "lib"), os.environ.get("LD_LIBRARY_PATH")])
-    return os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(libraries)}
+    return os.environ | {
+        "LD_LIBRARY_PATH": os.pathsep.join(libraries),
+        # The references are float32, and TF32 keeps only ten bits.
+        "NVIDIA_TF32_OVERRIDE": "0",
+    }
 
 
 def run_tests(device: str, torch: Path) -> None:
     variables = {"TROUPE_REFERENCE_DIR": str(PACK / "reference"), "TROUPE_TEST_DEVICE": device}
-    # While one thread records a graph, no other may wait for the whole GPU.
-    options = [] if device == "cpu" else ["--include-ignored", "--test-threads=1"]
     for test in sorted((PACK / "tests").iterdir()):
-        subprocess.run([test, *options], env=linked_to(torch) | variables, check=True)
+        subprocess.run([test], env=linked_to(torch) | variables, check=True)
 
 
-def time_updates(device: str, torch: Path, precision: str) -> None:
+def time_updates(device: str, torch: Path) -> None:
     def milliseconds(*command: str | Path) -> float:
-        output = subprocess.check_output([*command, device, "1", precision], env=linked_to(torch))
+        output = subprocess.check_output([*command, device, "1"], env=linked_to(torch))
         return float(json.loads(output)["median_ms"])
 
     for network in ("v", "p", "resnet18"):
         ours = milliseconds(PACK / "bin/update_bench", network)
-        line = f"An update of {network} in {precision}: {ours:.2f} ms"
+        line = f"An update of {network}: {ours:.1f} ms"
         # The project's own `.venv` has only libtorch.
         if importlib.util.find_spec("torch"):
             theirs = milliseconds(sys.executable, PACK / "update.py", network)
-            line += f"; in PyTorch {theirs:.2f} ms, which is {theirs / ours:.2f}× as long"
+            line += f"; in PyTorch {theirs:.1f} ms, which is {theirs / ours:.2f}× as long"
         else:
             line += "; this Python has no PyTorch to compare with"
         print(line, flush=True)
@@ -81,8 +83,7 @@ def main() -> None:
         for memory in ("gru", "lstm"):
             train(device, torch, f"network.memory={memory}", f"fleet.device={device}")
         train(device, torch, "fleet.device=cpu", "ppo.max_lag=0")
-        for precision in ("float32",) if device == "cpu" else ("float32", "tf32", "bfloat16"):
-            time_updates(device, torch, precision)
+        time_updates(device, torch)
     except subprocess.CalledProcessError as error:
         sys.exit(f"{error.cmd[0]} failed on {device}")
     print(f"All checks passed on {device}.")

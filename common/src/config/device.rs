@@ -1,4 +1,4 @@
-//! The `device` and `precision` settings.
+//! The `device` setting.
 
 use std::fmt;
 use std::path::Path;
@@ -13,18 +13,6 @@ pub enum DeviceChoice {
     Auto,
     Cpu,
     Cuda(usize),
-}
-
-/// Of the arithmetic of a learner on a GPU. Weights are always float32.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Precision {
-    #[default]
-    Float32,
-    /// Products and convolutions keep ten bits of each factor.
-    Tf32,
-    /// As `Tf32`, with the CNNs' feature maps in bfloat16.
-    Bfloat16,
 }
 
 impl DeviceChoice {

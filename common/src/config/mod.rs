@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use changes::Change;
-pub use device::{DeviceChoice, Precision};
+pub use device::DeviceChoice;
 pub use network::{CnnKind, Memory, NetworkConfig};
 pub use parse::ConfigError;
 pub use ppo::{Estimator, PpoConfig, Schedule};
@@ -34,7 +34,6 @@ pub struct Config {
     pub seconds: Option<f64>,
     /// The learner's.
     pub device: DeviceChoice,
-    pub precision: Precision,
     pub env: EnvConfig,
     pub network: NetworkConfig,
     pub ppo: PpoConfig,

@@ -2,34 +2,9 @@
 
 use std::sync::Arc;
 
-use tch::{Device, Tensor};
 use troupe_common::rollout::{Episode, Rollout};
-use troupe_common::spaces::Spaces;
-use troupe_policy::host;
 
 use crate::fleet::Part;
-
-/// As far as the host can prepare it without the trainer.
-pub struct Batch {
-    /// Without its observations.
-    pub rollout: Rollout,
-    observations: Vec<Tensor>,
-}
-
-impl Batch {
-    pub fn new(mut rollout: Rollout, spaces: &Spaces, device: Device) -> Self {
-        let leaves = spaces.observation().leaves().iter().zip(rollout.observations.drain(..));
-        let rows = rollout.outcomes.len();
-        let observations =
-            leaves.map(|((_, leaf), data)| host::staged_leaf(leaf, &data, rows, device)).collect();
-        Self { rollout, observations }
-    }
-
-    /// `[T * N, ..leaf shape]` for each leaf, in its own dtype.
-    pub(super) fn observations(&self, device: Device) -> Vec<Tensor> {
-        self.observations.iter().map(|leaf| host::upload(leaf.shallow_clone(), device)).collect()
-    }
-}
 
 /// Puts the parts side by side along the axis of envs. The version is the oldest among them.
 pub fn join(parts: &[Part<Arc<Rollout>>]) -> Rollout {

@@ -3,7 +3,6 @@
 mod adam;
 mod appraisal;
 pub mod batch;
-mod descent;
 pub mod loss;
 mod moments;
 mod prepared;
@@ -12,6 +11,4 @@ mod saving;
 pub mod schedule;
 mod trainer;
 
-pub use adam::Adam;
-pub use batch::Batch;
 pub use trainer::{Report, Trainer};

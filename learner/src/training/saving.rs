@@ -19,10 +19,8 @@ const INHERITED_BATCHES: f64 = 10.0;
 
 impl Trainer {
     pub fn save(&self) -> BTreeMap<String, Array> {
-        let tensors = self.tensors(
-            &Tensor::from(self.descent.adam.steps as f64),
-            &Tensor::from_slice(&self.rng.state()),
-        );
+        let tensors = self
+            .tensors(&Tensor::from(self.adam.steps as f64), &Tensor::from_slice(&self.rng.state()));
         let array = |tensor: &Tensor| Array {
             dtype: dtype_of(tensor),
             shape: shape_of(tensor),
@@ -36,7 +34,7 @@ impl Trainer {
         for (name, mut tensor) in self.tensors(&steps, &rng) {
             host::fill(&mut tensor, arrays, &name)?;
         }
-        self.descent.adam.steps = steps.double_value(&[]) as u64;
+        self.adam.steps = steps.double_value(&[]) as u64;
         self.rng = Rng::from_seed(host::to_vec(&rng).try_into().expect("its shape was checked"));
         Ok(())
     }
@@ -73,7 +71,7 @@ impl Trainer {
             tensors
                 .push((format!("{POLICY_PREFIX}{}", entry.name), entry.view(&parameters.flat())));
             if entry.is_trained {
-                let Adam { mean, mean_square, peak, .. } = &self.descent.adam;
+                let Adam { mean, mean_square, peak, .. } = &self.adam;
                 for (part, flat) in [("mean", mean), ("mean_square", mean_square), ("peak", peak)] {
                     tensors.push((format!("adam.{part}.{}", entry.name), entry.view(flat)));
                 }

@@ -4,17 +4,16 @@ use bytes::Bytes;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use tch::{Device, Tensor};
-use troupe_common::config::{Config, PpoConfig, Precision};
+use troupe_common::config::{Config, PpoConfig};
 use troupe_common::even_split;
 use troupe_common::rollout::Rollout;
 use troupe_common::spaces::Spaces;
-use troupe_policy::{Inputs, NetworkError, Policy, Rng, Scale, host};
+use troupe_policy::{Inputs, NetworkError, Policy, Rng, Scale, distribution, host};
 use troupe_store::UpdateMetrics;
 
+use super::adam::Adam;
 use super::appraisal::Appraisal;
-use super::batch::Batch;
-use super::descent::{DIAGNOSTICS, Descent};
-use super::loss::Targets;
+use super::loss::{self, Coefficients, Targets};
 use super::moments::Moments;
 use super::prepared::Prepared;
 use super::returns::Estimates;
@@ -23,11 +22,12 @@ use super::schedule;
 /// Everything that an update changes.
 pub struct Trainer {
     pub(super) policy: Policy,
-    pub(super) descent: Descent,
+    pub(super) adam: Adam,
     /// With the index of each one's leaf.
     pub(super) observation_moments: Vec<(usize, Moments)>,
     pub(super) return_moments: Option<Moments>,
     pub(super) rng: Rng,
+    gradients: Tensor,
     pub(super) config: PpoConfig,
 }
 
@@ -41,25 +41,18 @@ pub struct Report {
 impl Trainer {
     /// With newly initialised weights.
     pub fn new(config: &Config, spaces: &Spaces, device: Device) -> Result<Self, NetworkError> {
-        let mut policy = Policy::new(&config.network, spaces, device)?;
-        if device.is_cuda() {
-            // A learner has few shapes, so cuDNN's trials of its convolutions are soon repaid.
-            tch::Cuda::cudnn_set_benchmark(true);
-            troupe_kernels::cuda::allow_tf32(config.precision != Precision::Float32);
-        }
-        if config.precision == Precision::Bfloat16 {
-            policy.convolve_in_bfloat16();
-        }
+        let policy = Policy::new(&config.network, spaces, device)?;
         let mut rng = Rng::seed_from_u64(config.seed);
         policy.parameters().initialize(&mut rng);
         let moments = |scale: &Scale| Moments::new(scale.clone(), device);
         Ok(Self {
-            descent: Descent::new(&policy),
+            adam: Adam::new(&policy.parameters().trained()),
             observation_moments: policy
                 .observation_scales()
                 .map(|(leaf, scale)| (leaf, moments(scale)))
                 .collect(),
             return_moments: config.network.normalize_returns.then(|| moments(policy.value_scale())),
+            gradients: policy.parameters().track_gradients(),
             policy,
             rng,
             config: config.ppo.clone(),
@@ -72,28 +65,28 @@ impl Trainer {
 
     /// What actors load.
     pub fn weights(&self) -> Bytes {
-        host::download(&self.policy.parameters().flat())
+        host::to_bytes(&self.policy.parameters().flat()).into()
     }
 
     /// Trains on one batch. `progress`, from 0 to 1, moves the schedules. `is_stopping`
     /// cuts a long update short, at the end of a minibatch.
     pub fn update(
         &mut self,
-        staged: &Batch,
+        batch: &Rollout,
         progress: f64,
         is_stopping: &dyn Fn() -> bool,
     ) -> Report {
-        let (batch, config) = (&staged.rollout, schedule::at(&self.config, progress));
+        let config = schedule::at(&self.config, progress);
+        let (learning_rate, coefficients) = (config.learning_rate, Coefficients::from(&config));
         let transitions = transitions(batch);
         if transitions.is_empty() {
             return Report { metrics: None, skipped_minibatches: 0 };
         }
         let (rows, device) = (batch.outcomes.len(), self.policy.device());
-        let state =
-            host::upload_slice(&batch.state, device).view(self.policy.state_shape(batch.envs));
-        let actions = host::upload_slice(&batch.actions, device).view([rows as i64, -1]);
-        let (mask, observations) =
-            (host::upload_slice(&batch.mask(), device), staged.observations(device));
+        let upload = |values: &[f32]| host::upload(Tensor::from_slice(values), device);
+        let observations = self.policy.observations(&batch.observations, rows);
+        let state = upload(&batch.state).view(self.policy.state_shape(batch.envs));
+        let (mask, actions) = (batch.mask(), upload(&batch.actions).view([rows as i64, -1]));
         let inputs = Inputs { observations: &observations, state: &state, mask: &mask };
         let appraisal = Appraisal::new(&config, batch, &mut self.policy, &inputs, &actions);
         let returns = &appraisal.estimates.returns;
@@ -103,14 +96,16 @@ impl Trainer {
             return Report { metrics: None, skipped_minibatches };
         }
         // Otherwise the first targets would be in the env's own units, however large or small.
-        let is_first = self.descent.adam.steps == 0;
+        let is_first = self.adam.steps == 0;
         if is_first {
             self.absorb_returns(returns, &transitions);
         }
         let targets = self.targets(&appraisal, &transitions);
         let prepared = Prepared { observations, state, mask, actions, targets };
 
-        self.descent.begin_update();
+        let layout = self.policy.spaces().layout().clone();
+        let mut is_near: Option<Tensor> = None;
+        let mut log_prob_gap = None;
         let mut diagnostics = Vec::new();
         let mut order: Vec<usize> = (0..batch.envs).collect();
         'epochs: for _ in 0..config.epochs {
@@ -118,13 +113,43 @@ impl Trainer {
             let mut unused = &order[..];
             for size in even_split(batch.envs, config.minibatches) {
                 let sequences = unused.split_off(..size).expect("the sizes add up");
-                diagnostics.push(self.descent.step(
-                    &mut self.policy,
-                    &config,
-                    &prepared,
-                    sequences,
-                ));
-                if self.descent.is_too_far() || is_stopping() {
+                let Prepared { observations, state, mask, actions, targets } =
+                    &prepared.select(sequences);
+                let unroll = self.policy.unroll(&Inputs { observations, state, mask });
+                let likelihood = distribution::likelihood(&layout, &unroll.distribution, actions);
+                let losses =
+                    loss::ppo(&likelihood, &unroll.normalized_values, targets, &coefficients);
+                unroll.backward(&losses.total);
+                // The first step is always taken, or lag alone could stop all learning.
+                if let Some(limit) = config.kl_limit.filter(|_| !diagnostics.is_empty()) {
+                    let is_within = loss::divergence(&likelihood, targets).le(limit);
+                    is_near = Some(is_near.iter().fold(is_within, |all, is| all.logical_and(is)));
+                }
+                let mut parameters = self.policy.parameters().trained();
+                let norm = self.adam.step(
+                    &mut parameters,
+                    &mut self.gradients,
+                    learning_rate,
+                    config.max_grad_norm,
+                    is_near.as_ref(),
+                );
+
+                log_prob_gap.get_or_insert_with(|| {
+                    (likelihood.log_probs.detach() - &targets.old_log_probs).abs().max()
+                });
+                let row = [
+                    losses.policy,
+                    losses.value,
+                    losses.entropy,
+                    losses.approx_kl,
+                    losses.clip_fraction,
+                    norm,
+                ];
+                diagnostics.extend(row.map(|scalar| scalar.detach()));
+                // A GPU is not waited for, and goes through the rest without moving.
+                let is_too_far =
+                    device == Device::Cpu && is_near.iter().any(|is| is.int64_value(&[]) == 0);
+                if is_too_far || is_stopping() {
                     break 'epochs;
                 }
             }
@@ -137,11 +162,11 @@ impl Trainer {
         }
 
         // The update's one read from the device.
+        diagnostics.extend(log_prob_gap);
         let diagnostics: Vec<f32> = host::to_vec(&Tensor::stack(&diagnostics, 0));
-        let rows = diagnostics.as_chunks::<DIAGNOSTICS>().0;
-        let [.., first_gap, _] = rows[0];
+        let (rows, gap) = diagnostics.as_chunks::<6>();
         let finite: Vec<_> = rows.iter().filter(|[.., norm]| norm.is_finite()).collect();
-        let [policy_loss, value_loss, entropy, approx_kl, clip_fraction, _, grad_norm] =
+        let [policy_loss, value_loss, entropy, approx_kl, clip_fraction, grad_norm] =
             std::array::from_fn(|column| {
                 finite.iter().map(|row| row[column]).sum::<f32>() / finite.len().max(1) as f32
             });
@@ -150,7 +175,7 @@ impl Trainer {
         Report {
             skipped_minibatches: (rows.len() - finite.len()) as u64,
             metrics: (!finite.is_empty()).then(|| UpdateMetrics {
-                learning_rate: config.learning_rate as f32,
+                learning_rate: learning_rate as f32,
                 policy_loss,
                 value_loss,
                 entropy,
@@ -162,19 +187,19 @@ impl Trainer {
                 log_prob_gap: transitions
                     .iter()
                     .map(|&row| (appraisal.log_probs[row] - batch.log_probs[row]).abs())
-                    .fold(first_gap, f32::max),
+                    .fold(gap[0], f32::max),
                 ..Default::default()
             }),
         }
     }
 
     /// Fills the normalisers from random actions, and changes no weight. Gives the number of steps.
-    pub fn warm_up(&mut self, staged: &Batch) -> usize {
-        let batch = &staged.rollout;
+    pub fn warm_up(&mut self, batch: &Rollout) -> usize {
         let transitions = transitions(batch);
         let returns = Appraisal::by_actors(&self.config, batch).estimates.returns;
         if !transitions.is_empty() && returns.iter().all(|value| value.is_finite()) {
-            self.absorb_observations(&staged.observations(self.policy.device()), &transitions);
+            let observations = self.policy.observations(&batch.observations, batch.outcomes.len());
+            self.absorb_observations(&observations, &transitions);
             self.absorb_returns(&returns, &transitions);
         }
         transitions.len()
@@ -184,7 +209,8 @@ impl Trainer {
     fn targets(&self, appraisal: &Appraisal, transitions: &[usize]) -> Targets {
         let Appraisal { estimates: Estimates { advantages, returns }, log_probs, values } =
             appraisal;
-        let upload = |values: &[f32]| host::upload_slice(values, self.policy.device());
+        let upload =
+            |values: &[f32]| host::upload(Tensor::from_slice(values), self.policy.device());
         let in_value_units =
             |values| self.policy.value_scale().normalize(self.policy.parameters(), &upload(values));
         let (mean, variance) = mean_and_variance(advantages, transitions);
@@ -203,7 +229,7 @@ impl Trainer {
 
     fn absorb_returns(&mut self, returns: &[f32], transitions: &[usize]) {
         if let Some(moments) = &mut self.return_moments {
-            let returns = host::upload_slice(returns, self.policy.device());
+            let returns = host::upload(Tensor::from_slice(returns), self.policy.device());
             moments.absorb(&returns, transitions, self.policy.parameters());
         }
     }

@@ -1,6 +1,5 @@
 //! `TROUPE_TEST_DEVICE` chooses where these run.
 
-mod adam;
 mod reference;
 mod steadiness;
 mod updates;

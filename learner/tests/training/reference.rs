@@ -127,13 +127,12 @@ fn the_ppo_losses_and_their_gradients_match_the_reference() {
             returns: inputs["return"].copy(),
             weights: inputs["weight"].copy(),
         };
-        let scalar = |name: &str| Tensor::from(params[name].as_f64().unwrap() as f32).to(device);
         let coefficients = Coefficients {
-            clip: scalar("clip"),
+            clip: params["clip"].as_f64().unwrap(),
             dual_clip: params["dual_clip"].as_f64(),
             value_clip: params["value_clip"] == true,
             value: params["value_coef"].as_f64().unwrap(),
-            entropy: scalar("entropy_coef"),
+            entropy: params["entropy_coef"].as_f64().unwrap(),
         };
         let losses = loss::ppo(&likelihood("new"), &inputs["value_new"], &targets, &coefficients);
         losses.total.backward();

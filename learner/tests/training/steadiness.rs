@@ -7,7 +7,7 @@ use troupe_common::rollout::{Outcome, Rollout};
 use troupe_common::space::{DType, Leaf};
 use troupe_common::spaces::{SpaceTrees, Spaces};
 use troupe_common::tree::Tree;
-use troupe_learner::training::{Batch, Trainer};
+use troupe_learner::training::Trainer;
 use troupe_policy::{Policy, Rng, categorical, host};
 
 const ROWS: usize = 512;
@@ -60,6 +60,6 @@ fn a_solved_task_stays_solved() {
         let score = batch.rewards.iter().sum::<f32>() / ROWS as f32;
         assert!(update < 20 || score > 0.95, "{score} at update {update}");
         actor.parameters().flat().copy_(&trainer.policy().parameters().flat());
-        trainer.update(&Batch::new(batch, &spaces, Device::Cpu), 0.0, &|| false);
+        trainer.update(&batch, 0.0, &|| false);
     }
 }

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rand::{RngExt, SeedableRng};
-use tch::Device;
 use troupe_common::config::Config;
 use troupe_common::rollout::{Episode, Outcome, Rollout};
 use troupe_common::space::{DType, Leaf};
 use troupe_common::spaces::{SpaceTrees, Spaces};
 use troupe_common::tree::Tree;
 use troupe_learner::fleet::Part;
-use troupe_learner::training::{Batch, Report, Trainer, batch};
+use troupe_learner::training::{Trainer, batch};
 use troupe_policy::Rng;
 
 use crate::DEVICE;
@@ -22,10 +21,6 @@ const ROWS: usize = STEPS * ENVS;
 const HIDDEN: usize = 8;
 
 fn trainer(overrides: &[&str]) -> Trainer {
-    trainer_on(*DEVICE, overrides)
-}
-
-fn trainer_on(device: Device, overrides: &[&str]) -> Trainer {
     let overrides: Vec<_> = overrides.iter().map(ToString::to_string).collect();
     let text = format!(
         "env.id = 'Unused-v0'\nnetwork = {{ hidden = {HIDDEN}, normalize_observations = true }}\nppo.minibatches = 2"
@@ -38,17 +33,7 @@ fn trainer_on(device: Device, overrides: &[&str]) -> Trainer {
         action: Tree::Leaf(action),
     };
     let config = Config::parse(&text, &overrides).unwrap();
-    Trainer::new(&config, &Spaces::try_from(trees).unwrap(), device).unwrap()
-}
-
-fn update(
-    trainer: &mut Trainer,
-    batch: Rollout,
-    progress: f64,
-    stops: &dyn Fn() -> bool,
-) -> Report {
-    let batch = Batch::new(batch, trainer.policy().spaces(), trainer.policy().device());
-    trainer.update(&batch, progress, stops)
+    Trainer::new(&config, &Spaces::try_from(trees).unwrap(), *DEVICE).unwrap()
 }
 
 fn column(values: &[f32]) -> Vec<Bytes> {
@@ -88,7 +73,7 @@ fn a_reward_on_the_last_step_alone_favours_its_action() {
         batch.rewards[ROWS - 1] = last_reward;
         assert_eq!(batch.actions[ROWS - 1], 1.0);
         let mut trainer = trainer(&["ppo.entropy_coef=0", "ppo.lambda=0", "ppo.minibatches=1"]);
-        update(&mut trainer, batch, 0.0, &|| false);
+        trainer.update(&batch, 0.0, &|| false);
         saved::<f32>(&trainer, "policy.action_head.bias")
     };
     assert_eq!(bias_after(0.0), [0.0; 2]);
@@ -103,7 +88,7 @@ fn the_scale_of_the_rewards_changes_only_the_units_of_the_values() {
             for column in [&mut batch.rewards, &mut batch.values, &mut batch.next_values] {
                 column.iter_mut().for_each(|value| *value *= scale);
             }
-            update(&mut trainer, batch, 0.0, &|| false);
+            trainer.update(&batch, 0.0, &|| false);
         }
         troupe_policy::host::to_vec::<f32>(&trainer.policy().parameters().trained())
     };
@@ -113,37 +98,11 @@ fn the_scale_of_the_rewards_changes_only_the_units_of_the_values() {
     }
 }
 
-/// A GPU replays all updates but the first, so this fails if it has recorded anything that changes.
-#[test]
-#[ignore = "needs a GPU"]
-fn a_gpu_makes_the_same_updates_as_the_cpu() {
-    assert!(DEVICE.is_cuda());
-    let schedules = ["ppo.final_clip_scale=0.1", "ppo.final_entropy_scale=30", "ppo.minibatches=3"];
-    for extra in [
-        &["network.memory=gru", "ppo.value_clip=true", "ppo.dual_clip=1.1"][..],
-        &["network.memory=lstm", "network.layers=2", "ppo.estimator=vtrace"],
-        &["network.memory=none", "ppo.kl_limit=1e-4"],
-    ] {
-        let [ours, theirs] = [*DEVICE, Device::Cpu].map(|device| {
-            let mut trainer = trainer_on(device, &[&schedules, extra].concat());
-            let state_size = trainer.policy().state_shape(ENVS).iter().product::<i64>() as usize;
-            for seed in 0..5 {
-                let mut batch = Rollout { state: vec![0.3; state_size], ..random_batch(seed) };
-                batch.outcomes[seed as usize * 3] = Outcome::Terminated;
-                update(&mut trainer, batch, seed as f64 / 5.0, &|| false);
-            }
-            bytemuck::pod_collect_to_vec::<u8, f32>(&trainer.weights())
-        });
-        let gap = ours.iter().zip(theirs).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp);
-        assert!(gap < Some(2e-4), "{extra:?}: {gap:?}");
-    }
-}
-
 #[test]
 fn an_update_moves_every_weight_matrix() {
     let mut trainer = trainer(&[]);
     let before = trainer.save();
-    update(&mut trainer, random_batch(0), 0.0, &|| false);
+    trainer.update(&random_batch(0), 0.0, &|| false);
     for (name, array) in trainer.save().iter().filter(|(name, _)| name.starts_with("policy.")) {
         assert_ne!(array, &before[name], "{name}");
     }
@@ -159,7 +118,7 @@ fn a_step_spent_resetting_is_not_trained_on() {
         (observations[row], batch.rewards[row], batch.values[row]) = (junk, junk, junk);
         batch.observations = column(&observations);
         let mut trainer = trainer(&[]);
-        update(&mut trainer, batch, 0.0, &|| false);
+        trainer.update(&batch, 0.0, &|| false);
         bytemuck::pod_collect_to_vec::<u8, f32>(&trainer.weights())
     };
     let pairs = weights_with(0.0).into_iter().zip(weights_with(9.0));
@@ -169,13 +128,13 @@ fn a_step_spent_resetting_is_not_trained_on() {
 #[test]
 fn a_batch_that_overflows_or_is_void_changes_nothing() {
     let mut trainer = trainer(&[]);
-    update(&mut trainer, random_batch(0), 0.0, &|| false);
+    trainer.update(&random_batch(0), 0.0, &|| false);
     let before = trainer.save();
     for batch in [
         Rollout { rewards: vec![f32::MAX; ROWS], ..random_batch(1) },
         Rollout { outcomes: vec![Outcome::Void; ROWS], ..random_batch(1) },
     ] {
-        assert!(update(&mut trainer, batch, 0.0, &|| false).metrics.is_none());
+        assert!(trainer.update(&batch, 0.0, &|| false).metrics.is_none());
         assert!(trainer.save() == before);
     }
 }
@@ -183,7 +142,7 @@ fn a_batch_that_overflows_or_is_void_changes_nothing() {
 #[test]
 fn a_stop_ends_an_update_after_its_minibatch() {
     let mut trainer = trainer(&[]);
-    update(&mut trainer, random_batch(0), 0.0, &|| true);
+    trainer.update(&random_batch(0), 0.0, &|| true);
     assert_eq!(saved::<f64>(&trainer, "adam.steps"), [1.0]);
 }
 
@@ -191,7 +150,7 @@ fn a_stop_ends_an_update_after_its_minibatch() {
 fn normalisers_hold_the_moments_of_everything_seen() {
     let (mut trainer, mut seen) = (trainer(&[]), Vec::new());
     for batch in (0..3).map(random_batch) {
-        update(&mut trainer, batch.clone(), 0.0, &|| false);
+        trainer.update(&batch, 0.0, &|| false);
         let observations: Vec<f32> = bytemuck::pod_collect_to_vec(&batch.observations[0]);
         seen.extend(observations.into_iter().map(f64::from));
     }
@@ -207,7 +166,7 @@ fn normalisers_hold_the_moments_of_everything_seen() {
 fn saving_and_restoring_between_updates_changes_no_bit() {
     let train = |trainer: &mut Trainer, seeds: std::ops::Range<u64>| {
         for seed in seeds {
-            update(trainer, random_batch(seed), 0.5, &|| false);
+            trainer.update(&random_batch(seed), 0.5, &|| false);
         }
     };
     let mut straight = trainer(&[]);

@@ -36,8 +36,6 @@ impl Convolution {
         let fits =
             parameters.has_kernels() && (inputs.is_multiple_of(LANES) || !maps.requires_grad());
         let Some(plan) = self.plan.clone().filter(|_| fits) else {
-            let bias = self.bias.map(|bias| parameters.for_maps(bias));
-            let weight = &parameters.for_maps(self.weight);
             return maps.conv2d(weight, bias, [stride as i64; 2], [padding as i64; 2], [1; 2], 1);
         };
         let packed = self.packed.get(parameters, || {

@@ -23,9 +23,7 @@ impl GroupNorm {
         let (weight, bias) = (&parameters[self.weight], &parameters[self.bias]);
         let [channels, height, width] = self.shape;
         if !parameters.has_kernels() || !channels.is_multiple_of(LANES) {
-            let [weight, bias] =
-                [self.weight, self.bias].map(|slot| Some(parameters.for_maps(slot)));
-            return maps.group_norm(self.groups, weight, bias, NORM_EPSILON, false);
+            return maps.group_norm(self.groups, Some(weight), Some(bias), NORM_EPSILON, false);
         }
         let (pixels, groups, epsilon) = (height * width, self.groups as usize, NORM_EPSILON as f32);
         let shape = Shape { pixels, channels, groups, epsilon };

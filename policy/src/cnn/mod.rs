@@ -6,7 +6,7 @@ mod image;
 mod layers;
 mod maps;
 
-use tch::{Kind, Tensor};
+use tch::Tensor;
 use troupe_common::config::{CnnKind, NetworkConfig};
 
 use self::group_norm::NORM_EPSILON;
@@ -67,12 +67,7 @@ impl Cnn {
 
     /// `[B, ..leaf shape]` in the leaf's dtype to `[B, features]`.
     pub fn forward(&self, parameters: &Parameters, frames: &Tensor) -> Tensor {
-        let convolve = |pixels: Tensor| layers::forward(&self.layers, parameters, &pixels);
-        let pixels = self.image.pixels(frames);
-        let maps = match parameters.has_bfloat16_maps {
-            true => convolve(pixels.to_kind(Kind::BFloat16)).to_kind(Kind::Float),
-            false => convolve(pixels),
-        };
+        let maps = layers::forward(&self.layers, parameters, &self.image.pixels(frames));
         let mut features = self.output.forward(parameters, &maps.flatten(1, -1));
         if self.is_normed {
             // Adam soon grows so wide a layer's sums until they saturate the memory's gates.

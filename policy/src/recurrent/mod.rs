@@ -2,13 +2,11 @@
 //! sequences that may be reset at any step.
 
 mod fused;
-mod gpu;
 mod packed;
 mod traced;
 
-use tch::Tensor;
+use tch::{Device, Tensor};
 
-use crate::host;
 use crate::init::Init;
 use crate::parameters::{Layout, Parameters, Slot};
 
@@ -54,10 +52,16 @@ impl Shape {
 /// Two ways to the same numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
-    /// libtorch's packed sequences, which the other is measured against. They wait for a GPU.
+    /// libtorch's packed sequences: any device, and cuDNN on CUDA.
     Packed,
-    /// Troupe's own kernels.
+    /// Troupe's own kernels: the CPU only.
     Fused,
+}
+
+impl Path {
+    pub fn fastest_on(device: Device) -> Self {
+        if device == Device::Cpu { Path::Fused } else { Path::Packed }
+    }
 }
 
 /// One layer's `weight_ih`, `weight_hh`, `bias_ih` and `bias_hh`, in that order.
@@ -123,40 +127,35 @@ impl Recurrent {
     ///
     /// `input` is `[T * N, I]`, time-major, and `state` is `[N, S, H]`. Where `mask` (`[T * N]`) is
     /// false, that env's state is replaced by zeros before the step, so neither NaN nor a gradient
-    /// crosses a reset.
+    /// crosses a reset. The mask stays on the host, because packing must not wait for a GPU.
     pub fn forward<'a>(
         &'a mut self,
         parameters: &'a Parameters,
         input: &Tensor,
         state: &Tensor,
-        mask: &Tensor,
+        mask: &[bool],
     ) -> Pass<'a> {
         let Shape { inputs, hidden, .. } = self.shape;
         let envs = state.size()[0];
         assert_eq!(state.size(), [envs, self.shape.state_rows() as i64, hidden as i64]);
-        assert_eq!(input.size(), [mask.numel() as i64, inputs as i64]);
-        assert!(mask.numel() > 0 && mask.numel().is_multiple_of(envs as usize));
+        assert_eq!(input.size(), [mask.len() as i64, inputs as i64]);
+        assert!(!mask.is_empty() && mask.len().is_multiple_of(envs as usize));
 
         let weights = (self.layers.iter())
             .map(|slots| slots.map(|slot| &parameters[slot]))
             .collect::<Vec<_>>();
-        let (output, state) = match &mut self.fused {
-            _ if parameters.is_traced => traced::step(self.shape, &weights, input, state),
-            Some(_) if input.device().is_cuda() => {
-                gpu::forward(self.shape, &weights, input, state, mask)
+        if parameters.is_traced {
+            assert_eq!(mask, vec![true; envs as usize]);
+            let (output, state) = traced::step(self.shape, &weights, input, state);
+            return Pass { output, state, fused: None };
+        }
+        match &mut self.fused {
+            Some(fused) => fused.forward(weights, parameters.revision(), input, state, mask),
+            None => {
+                let (output, state) =
+                    packed::forward(self.shape, weights.as_flattened(), input, state, mask);
+                Pass { output, state, fused: None }
             }
-            Some(fused) => {
-                let mask = &host::to_vec(mask);
-                return fused.forward(weights, parameters.revision(), input, state, mask);
-            }
-            None => packed::forward(
-                self.shape,
-                weights.as_flattened(),
-                input,
-                state,
-                &host::to_vec(mask),
-            ),
-        };
-        Pass { output, state, fused: None }
+        }
     }
 }

@@ -74,7 +74,7 @@ pub fn forward(
 ) -> (Tensor, Tensor) {
     let packing = Packing::new(mask, state.size()[0] as usize);
     let select = |from: &Tensor, axis: i64, indices: &[i64]| {
-        from.index_select(axis, &host::upload_slice(indices, from.device()))
+        from.index_select(axis, &host::upload(Tensor::from_slice(indices), from.device()))
     };
     let data = select(input, 0, &packing.row_of_packed);
     let batch_sizes = Tensor::from_slice(&packing.batch_sizes);

@@ -13,7 +13,7 @@ pub static DEVICE: LazyLock<Device> = LazyLock::new(|| {
 });
 
 pub fn paths() -> [(Path, Device); 2] {
-    [(Path::Packed, *DEVICE), (Path::Fused, *DEVICE)]
+    [(Path::Packed, *DEVICE), (Path::Fused, Device::Cpu)]
 }
 
 /// Tensors under the names that the reference files give them.
@@ -42,7 +42,7 @@ impl Core {
         let device = self.gradients.device();
         let tracked = |name: &str| case[name].to(device).detach().set_requires_grad(true);
         let (input, state) = (tracked("input"), tracked("state_in"));
-        let mask = case["mask"].flatten(0, -1).to(device);
+        let mask = host::to_vec(&case["mask"]);
         let _ = self.gradients.zero_();
         let pass = self.recurrent.forward(&self.parameters, &input.flatten(0, 1), &state, &mask);
         let output = pass.output.view_as(&case["loss_coef_output"]);

@@ -46,7 +46,7 @@ fn an_unroll_equals_its_steps_and_every_parameter_gets_a_gradient() {
         boxed(DType::Bool, &[]),
     ];
     let (steps, envs) = (4, 2);
-    let mask = host::upload_slice(&[true, false, true, true, false, true, true, true], *DEVICE);
+    let mask = [true, false, true, true, false, true, true, true];
     for memory in [Memory::Gru, Memory::Lstm, Memory::None] {
         let config = NetworkConfig {
             memory,
@@ -63,7 +63,7 @@ fn an_unroll_equals_its_steps_and_every_parameter_gets_a_gradient() {
             Tensor::ones([envs as i64, config.state_rows() as i64, 8], (Kind::Float, *DEVICE));
 
         let (mut state, mut logits, mut values) = (first.copy(), Vec::new(), Vec::new());
-        for (t, mask) in mask.split(envs as i64, 0).iter().enumerate() {
+        for (t, mask) in mask.chunks(envs).enumerate() {
             let observations =
                 &observations.each_ref().map(|all| all.narrow(0, (t * envs) as i64, envs as i64));
             let step = policy.step(&Inputs { observations, state: &state, mask });
@@ -124,11 +124,7 @@ fn an_image_reads_the_same_with_its_channels_first_or_last() {
     let state = &Tensor::zeros([2, 0, 64], (Kind::Float, *DEVICE));
     let values = |leaf: Leaf, frames: Tensor| {
         policy(&[leaf], &config)
-            .step(&Inputs {
-                observations: &[frames],
-                state,
-                mask: &host::upload_slice(&[true; 2], *DEVICE),
-            })
+            .step(&Inputs { observations: &[frames], state, mask: &[true; 2] })
             .values
     };
     let transposed = frames.permute([0, 3, 1, 2]).contiguous();
@@ -194,8 +190,7 @@ fn the_kernels_give_libtorchs_results_and_gradients() {
             let (gradients, device) = (policy.parameters().track_gradients(), policy.device());
             let state = &Tensor::zeros(policy.state_shape(rows), (Kind::Float, device));
             let observations = &observations.each_ref().map(|leaf| leaf.to(device));
-            let mask = &host::upload_slice(&vec![true; rows], device);
-            let unroll = policy.unroll(&Inputs { observations, state, mask });
+            let unroll = policy.unroll(&Inputs { observations, state, mask: &vec![true; rows] });
             let logits = unroll.distribution.shallow_clone();
             unroll.backward(&logits.square().sum(Kind::Float));
             let entries = policy.parameters().entries().iter().filter(|entry| entry.is_trained);

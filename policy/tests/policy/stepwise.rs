@@ -111,9 +111,6 @@ fn both_paths_match_at_awkward_sizes_and_reset_rates() {
     check(1, 1, 1, &cases);
     check(7, 19, 3, &cases);
     check(300, 70, 1, &cases);
-    // A GPU leaves products of this size to cuBLAS.
-    check(5, 150, 2, &cases[1..4]);
-    check(3, 1030, 1, &cases[4..]);
 }
 
 #[test]
