@@ -75,9 +75,11 @@ def make_config(workload: Training) -> Any:
     return parse_full_cfg(parser, arguments)
 
 
-def make_env(name: str, config: Any, *_: object) -> "Agents":
+def make_env(name: str, config: Any, *_: object) -> Any:
     workload = TRAININGS[name]
     count = workload.envs // config.num_workers
+    if count == 1:
+        return getattr(envs, workload.env)()
     if workload.is_batched:
         return Agents(envs.BatchedCartPole(count))
     # Faster than Sample Factory's own batching, which makes tensors for each env at each step.
