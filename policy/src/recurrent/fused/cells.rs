@@ -4,7 +4,7 @@
 //! step saved with the gradient of the matching product.
 //!
 //! The loops zip rather than index: one bounds check would leave the last vector of every row to
-//! scalar code, which costs more than the rest of the row. A backward step is a call for each row, as the
+//! scalar code, which costs more than the rest of the row. Most steps are a call for each row, as the
 //! compiler would otherwise check for overlaps over all rows at once, find them, and run scalar code.
 
 use itertools::izip;
@@ -16,20 +16,21 @@ use super::activations::{sigmoid, tanh};
 /// r = σ(xr + hr)    z = σ(xz + hz)    n = tanh(xn + r·hn)    h' = n + z·(h − n)
 /// ```
 /// `gates` goes from (xr, xz, xn) to (r, z, n); `recurrent` is (hr, hz, hn).
-#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
 pub fn gru_forward(hidden: usize, gates: &mut [f32], recurrent: &[f32], h: &mut [f32]) {
-    let products = izip!(gates.chunks_exact_mut(3 * hidden), recurrent.chunks_exact(3 * hidden));
-    for (gates, recurrent) in products {
-        for (gate, from_state) in izip!(&mut gates[..2 * hidden], recurrent) {
-            *gate = sigmoid(*gate + from_state);
-        }
+    let envs = izip!(rows(gates, hidden), recurrent.chunks_exact(3 * hidden), rows(h, hidden));
+    envs.for_each(|(gates, recurrent, [h])| gru_forward_row(gates, recurrent, h));
+}
+
+#[inline(never)]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
+fn gru_forward_row(gates: [&mut [f32]; 3], recurrent: &[f32], h: &mut [f32]) {
+    let ([r, z, n], hidden) = (gates, h.len());
+    for (r, z, hr, hz) in izip!(&mut *r, &mut *z, recurrent, &recurrent[hidden..]) {
+        (*r, *z) = (sigmoid(*r + hr), sigmoid(*z + hz));
     }
-    let recurrent = recurrent.chunks_exact(3 * hidden);
-    for ([r, z, n], recurrent, [h]) in izip!(rows(gates, hidden), recurrent, rows(h, hidden)) {
-        for (r, z, n, hn, h) in izip!(r, z, n, &recurrent[2 * hidden..], h) {
-            *n = tanh(*n + *r * hn);
-            *h = *n + *z * (*h - *n);
-        }
+    for (r, z, n, hn, h) in izip!(r, z, n, &recurrent[2 * hidden..], h) {
+        *n = tanh(*n + *r * hn);
+        *h = *n + *z * (*h - *n);
     }
 }
 
@@ -47,12 +48,19 @@ pub fn gru_backward(
         h_before.chunks_exact(hidden),
         rows(d_h, hidden)
     );
-    envs.for_each(|(gates, recurrent, h_before, [d_h])| gru_row(gates, recurrent, h_before, d_h));
+    envs.for_each(|(gates, recurrent, h_before, [d_h])| {
+        gru_backward_row(gates, recurrent, h_before, d_h)
+    });
 }
 
 #[inline(never)]
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
-fn gru_row(gates: [&mut [f32]; 3], recurrent: [&mut [f32]; 3], h_before: &[f32], d_h: &mut [f32]) {
+fn gru_backward_row(
+    gates: [&mut [f32]; 3],
+    recurrent: [&mut [f32]; 3],
+    h_before: &[f32],
+    d_h: &mut [f32],
+) {
     let ([r, z, n], [hr, hz, hn]) = (gates, recurrent);
     for (r, z, n, hr, hz, hn, h_before, d_h) in izip!(r, z, n, hr, hz, hn, h_before, d_h) {
         let d_n = *d_h * (1.0 - *z) * (1.0 - *n * *n);
@@ -103,13 +111,15 @@ pub fn lstm_backward(
 ) {
     let [tanh_c, c_before, d_h] = [tanh_c, c_before, d_h].map(|all| all.chunks_exact(hidden));
     izip!(rows(gates, hidden), tanh_c, c_before, d_h, rows(d_c, hidden)).for_each(
-        |(gates, tanh_c, c_before, d_h, [d_c])| lstm_row(gates, tanh_c, c_before, d_h, d_c),
+        |(gates, tanh_c, c_before, d_h, [d_c])| {
+            lstm_backward_row(gates, tanh_c, c_before, d_h, d_c)
+        },
     );
 }
 
 #[inline(never)]
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
-fn lstm_row(
+fn lstm_backward_row(
     gates: [&mut [f32]; 4],
     tanh_c: &[f32],
     c_before: &[f32],
