@@ -1,4 +1,7 @@
-"""Runs Troupe and its peers side by side, and prints Markdown tables of their medians."""
+"""Runs Troupe and its peers side by side, and prints Markdown tables of their medians.
+
+docs/performance.md describes the workloads.
+"""
 
 import argparse
 import itertools

@@ -39,11 +39,11 @@ pub struct ActorShare {
 /// busy learner needs a share of an actor's core.
 pub fn divide(cores: usize, config: &Config) -> Division {
     let Config { fleet, network, ppo, .. } = config;
-    let is_heavy = network.hidden >= MIN_HEAVY_HIDDEN
-        || !matches!(network.cnn, CnnKind::Auto | CnnKind::Small);
+    let hidden = if network.memory == Memory::None { 0 } else { network.hidden };
+    let is_heavy =
+        hidden >= MIN_HEAVY_HIDDEN || !matches!(network.cnn, CnnKind::Auto | CnnKind::Small);
     let steps = ppo.batch.saturating_mul(ppo.rollout) / ppo.minibatches;
-    let weights = if network.memory == Memory::None { 0 } else { network.hidden.pow(2) };
-    let work = steps.saturating_mul(ppo.epochs).saturating_mul(weights);
+    let work = steps.saturating_mul(ppo.epochs).saturating_mul(hidden.pow(2));
     let spare = cores.saturating_sub(fleet.actors.unwrap_or(1));
     let wanted = match (config.device.gpu_index(), is_heavy) {
         (Some(_), _) => 1,
@@ -82,7 +82,9 @@ mod tests {
     fn a_learner_with_much_to_do_has_two_threads_even_on_two_cores() {
         let busy = config("network.hidden = 128\nppo = { minibatches = 2, epochs = 2 }");
         assert_eq!([1, 2, 3, 8].map(|cores| divide(cores, &busy).learner), [1, 2, 2, 4]);
-        assert_eq!(divide(2, &config("")).learner, 1);
+        for light in ["", "network = { memory = 'none', hidden = 600 }"] {
+            assert_eq!(divide(2, &config(light)).learner, 1);
+        }
     }
 
     #[test]

@@ -74,7 +74,7 @@ impl Config {
         require(
             "fleet.lockstep",
             !fleet.lockstep || (fleet.actors.is_some() && self.seconds.is_none()),
-            "this needs `fleet.actors`, and a budget of `steps` alone",
+            "this needs `fleet.actors`, and a budget of `steps` with no `seconds`",
         )?;
 
         within("limits.lease_seconds", [limits.lease_seconds], 1.0..=86_400.0)?;
